@@ -1,0 +1,1 @@
+"""Statistics. A mechanism is only something to sample or to play a tape to."""

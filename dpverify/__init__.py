@@ -1,0 +1,1 @@
+"""Audit differential-privacy claims, and measure what privacy costs in online learning."""
