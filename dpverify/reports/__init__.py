@@ -1,0 +1,1 @@
+"""Render results as text, JSON, Markdown, JUnit XML and HTML."""

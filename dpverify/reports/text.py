@@ -1,0 +1,176 @@
+"""Results in words. The other reports show the same facts in their own markup."""
+
+import math
+import textwrap
+
+from dpverify.audits.claims import ZCDP, GaussianDP
+from dpverify.audits.findings import AlignmentFinding, Pair, SamplingFinding
+from dpverify.reports import words
+from dpverify.reports.words import figure
+from dpverify.results import RegretReport, Report
+
+Facts = list[tuple[str, str]]
+
+_LABEL_WIDTH = 12
+
+
+def audit_headline(report: Report) -> str:
+    """The verdict in one sentence."""
+    name, claim = report.subject.name, report.claim
+    if fault := report.subject.options.get("fault"):
+        name += f" with the fault {fault}"
+    if report.verdict == "violation":
+        return f"VIOLATION: {name} breaks its claim of {claim}"
+    if report.verdict == "miscalibrated":
+        return f"MISCALIBRATED: the noise of {name} does not cover its claim of {claim}"
+    return f"NOT REFUTED: {name}, claiming {claim} (an audit cannot prove a claim)"
+
+
+def audit_facts(report: Report) -> Facts:
+    """Labelled lines, the deciding method first."""
+    sampling, alignment = report.sampling, report.alignment
+    sampled = _sampling_facts(report, sampling) if sampling else []
+    aligned = _alignment_facts(report, alignment) if alignment else []
+    facts = aligned + sampled if report.verdict == "miscalibrated" else sampled + aligned
+    if sampling and sampling.float_bits:
+        facts.append(("float bits", sampling.float_bits))
+    if sampling and not report.refuted:
+        facts.append(("could miss", sampling.blind_spot))
+    facts += [("note", note) for note in (*(sampling.notes if sampling else ()), *report.notes)]
+    run = f"seed {report.seed}, {report.seconds:.1f} s"
+    if sampling:
+        run += f", {sampling.trials:,} trials an input"
+        run += ", stopped early" if sampling.stopped_early else ""
+    facts.append(("run", run))
+    if report.command:
+        facts.append(("reproduce", report.command))
+    return facts
+
+
+def _sampling_facts(report: Report, finding: SamplingFinding) -> Facts:
+    claim = report.claim
+    bound = f"epsilon >= {words.lower_bound(finding.epsilon_lower, report.epsilon_claimed)}"
+    if finding.curve_lower is not None and isinstance(claim, GaussianDP | ZCDP):
+        unit, claimed = ("mu", claim.mu) if isinstance(claim, GaussianDP) else ("rho", claim.rho)
+        bound = f"{unit} >= {words.lower_bound(finding.curve_lower, claimed)}"
+    total = finding.certifying_trials
+    counts = " and ".join(
+        f"{hits:,} on {side} ({100 * hits / max(total, 1):.3g}%)"
+        for side, hits in (("a", finding.hits_a), ("b", finding.hits_b))
+    )
+    return [
+        ("sampling", f"{bound}, at confidence {words.percent(report.confidence)}"),
+        *_pair_facts(finding.pair, finding.pairs_tried),
+        ("event", finding.event.words),
+        ("counts", f"{counts}, of {total:,} fresh runs each"),
+    ]
+
+
+def _alignment_facts(report: Report, finding: AlignmentFinding) -> Facts:
+    costs = [
+        f"{unit} = {cost:.6f}"
+        for unit, cost in (("epsilon", finding.epsilon), ("mu", finding.mu))
+        if cost is not None and math.isfinite(cost)
+    ]
+    if finding.status == "inapplicable":
+        return [("alignment", f"no verdict: {finding.reason}")]
+    if costs:
+        cost = f"the noise pays for {', '.join(costs)}"
+    else:
+        cost = "no change of the noise hides the difference (epsilon = inf)"
+    facts = [("alignment", cost + (" (no verdict)" if finding.status == "information" else ""))]
+    facts.append(("diagnosis", finding.reason))
+    if finding.status == "exceeded":
+        if finding.growth is not None and math.isfinite(finding.growth):
+            facts.append(("fix", f"multiply the noise's scale by {finding.growth:.6g} or more"))
+        if finding.first_round is not None:
+            facts.append(
+                ("first over", f"the cost passes the claim in round {finding.first_round}")
+            )
+        payers = sorted(finding.payers.items(), key=lambda item: -item[1])[:3]
+        facts += [("paid by", f"{line} ({share:.0%})") for line, share in payers]
+    if finding.pair and (report.verdict == "miscalibrated" or not report.sampling):
+        facts += _pair_facts(finding.pair, finding.pairs_tried)
+    return facts
+
+
+def _pair_facts(pair: Pair, tried: int) -> Facts:
+    a, b = words.abbreviate(pair.a), words.abbreviate(pair.b)
+    label = pair.label + (f" (the worst of {tried:,} pairs)" if tried > 1 else "")
+    facts = [("pair", label), ("  a", a), ("  b", b)]
+    if "..." in a + b and (change := words.difference(pair.a, pair.b)):
+        facts.append(("  differ", change))
+    return facts
+
+
+def fact_lines(facts: Facts) -> list[str]:
+    """Facts as indented lines. Commands and inputs stay unwrapped, to be copied."""
+    lines = []
+    for label, fact in facts:
+        whole = label == "reproduce" or label.startswith(" ")
+        parts = (
+            [fact]
+            if whole
+            else textwrap.wrap(fact, 86, break_long_words=False, break_on_hyphens=False)
+        )
+        for index, part in enumerate(parts):
+            lines.append(f"  {'' if index else label:<{_LABEL_WIDTH}}{part}")
+    return lines
+
+
+def audit_text(report: Report) -> str:
+    """What `dpverify audit` prints."""
+    return words.printable("\n".join([audit_headline(report), *fact_lines(audit_facts(report))]))
+
+
+def regret_headline(report: RegretReport) -> str:
+    """What the learners were run on."""
+    return f"Regret on {report.source}: {report.rounds:,} rounds, dimension {report.dim:,}"
+
+
+def regret_rows(report: RegretReport) -> list[list[str]]:
+    """The regret table, headings first."""
+    interval = f"{words.percent(report.confidence)} interval"
+    rows = [["learner", "epsilon", "regret", interval, "non-private", "price", "uniform", "bound"]]
+    for row in report.rows:
+        low, high = row.regret_interval
+        rows.append(
+            [
+                row.learner,
+                f"{row.epsilon:g}" + (f" (delta {row.delta:g})" if row.delta else ""),
+                _regret(row.regret),
+                f"{_regret(low)} to {_regret(high)}",
+                _regret(row.regret_nonprivate),
+                "-" if row.price is None else f"{row.price:+,.0%}",
+                _regret(report.regret_uniform),
+                "-" if row.bound is None else _regret(row.bound),
+            ]
+        )
+    return rows
+
+
+def _regret(value: float) -> str:
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e4 else figure(value, 3)
+
+
+def regret_facts(report: RegretReport) -> Facts:
+    """The lines below the regret table."""
+    useless: dict[str, list[str]] = {}
+    for row in report.rows:
+        if row.no_better_than_uniform:
+            useless.setdefault(row.learner, []).append(f"{row.epsilon:g}")
+    facts = [
+        ("warning", f"{name} is no better than uniform play here at epsilon = {', '.join(values)}")
+        for name, values in useless.items()
+    ]
+    facts += [("note", note) for note in report.notes]
+    trials = sorted({row.trials for row in report.rows})
+    spent = f"{trials[0]:,}" + (f" to {trials[-1]:,}" if len(trials) > 1 else "")
+    return [*facts, ("run", f"seed {report.seed}, {report.seconds:.1f} s, {spent} trials a row")]
+
+
+def regret_text(report: RegretReport) -> str:
+    """What `dpverify regret` prints."""
+    table = [f"  {line}" for line in words.table(regret_rows(report))]
+    lines = [regret_headline(report), "", *table, "", *fact_lines(regret_facts(report))]
+    return words.printable("\n".join(lines))

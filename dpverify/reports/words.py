@@ -1,0 +1,93 @@
+"""Figures, inputs and users' text as short, safe strings."""
+
+import math
+import re
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+# Control characters would steer a terminal and break XML; lone surrogates cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that no report can hold. Line ends stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def figure(value: float, digits: int = 4) -> str:
+    """A number to about `digits` significant figures, with no exponent in the usual range."""
+    if 10**digits <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
+
+
+def lower_bound(value: float, claimed: float | None = None) -> str:
+    """A bound rounded down, so that it stays true, with enough places to show it beats a claim."""
+    if not math.isfinite(value):
+        return str(value)
+    for places in range(3, 12):
+        shown = math.floor(value * 10**places) / 10**places
+        if claimed is None or value <= claimed or shown > claimed:
+            break
+    return f"{shown:.{places}f}"
+
+
+def percent(confidence: float) -> str:
+    """A confidence level, never rounded up to 100%."""
+    if confidence > 1 - 1e-5:
+        return f"1 - {1 - confidence:.2g}"
+    return f"{100 * confidence:.8g}%"
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxlist, self.maxtuple, self.maxdict = 3, 10, 10, 6
+        self.maxstring = self.maxother = 60
+
+    def repr_ndarray(self, array: Any, level: int) -> str:
+        corner = array[(slice(self.maxlist + 1),) * array.ndim] if array.ndim else array
+        return self.repr1(corner.tolist(), level)
+
+
+def abbreviate(value: Any, width: int = 80) -> str:
+    """An input on one line."""
+    text = " ".join(_Brief().repr(value).split("\n"))
+    if len(text) > width:
+        text = text[: width - 3] + "..."
+    if "..." in text and isinstance(value, np.ndarray | list | tuple):
+        text += f" (shape {value.shape})" if hasattr(value, "shape") else f" ({len(value):,} items)"
+    return text
+
+
+def difference(a: Any, b: Any) -> str | None:
+    """Where two arrays of one shape differ, for inputs too long to show whole."""
+    try:
+        first, second = np.asarray(a, dtype=float), np.asarray(b, dtype=float)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    if first.shape != second.shape or first.ndim == 0:
+        return None
+    changed = (first != second) & ~(np.isnan(first) & np.isnan(second))
+    rows = np.flatnonzero(changed.any(axis=tuple(range(1, first.ndim))))
+    if not len(rows):
+        return None
+    row = rows[0]
+    more = f", and at {len(rows) - 1:,} more" if len(rows) > 1 else ""
+    shown = [abbreviate(array[row].tolist(), 40) for array in (first, second)]
+    return f"at index {row}: {shown[0]} against {shown[1]}{more}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines of a table whose first column is text and whose others are figures."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(width) if index else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
