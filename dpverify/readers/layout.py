@@ -109,6 +109,8 @@ def find_layout(rows: Sequence[Row]) -> Layout:
         cells = [row[index] if index < len(row) else "" for index in numeric]
         if any(map(is_number, cells)):
             return labelled or not _is_name(row[0]) or filled_width(row) >= width
+        if 0 not in numeric and not labelled and not row[0].strip()[:1].isdigit():
+            return False  # no date where the data have one: a row of units, say
         gaps = all(map(is_missing, cells))
         return gaps and (any(map(str.strip, cells)) or (len(row) > 1 and row[0][:1].isdigit()))
 

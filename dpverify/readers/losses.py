@@ -49,6 +49,11 @@ def read_losses(
     _check_cap(target, error_cap)
     path = Path(path)
     table = _array_table(path) if path.suffix.lower() == ".npy" else read_table(path)
+    if not any(column.numeric.any() for column in table.columns):
+        raise InputError(
+            f"{path} has no rows of numbers. Give one round a row and one expert a column, "
+            "separated by commas, semicolons or tabs"
+        )
     truth = None if target is None else _find_target(table, str(target))
     used, skipped = [], {}
     for column in table.columns:

@@ -121,11 +121,10 @@ def _without_text_header(table: Table) -> Table:
         return table
     rows = list(zip(*(column.words for column in table.columns), strict=True))
     later = set(rows[5:])
-    if len(later) > len(rows) // 4:
-        return table
-    start = 0
-    while start < 5 and rows[start] not in later:
-        start += 1
+    if 0 < len(later) <= len(rows) // 4:
+        start = next((index for index in range(5) if rows[index] in later), 5)
+    else:
+        start = int(len(rows) > 1 and not set(rows[0]) & {cell for row in rows[1:] for cell in row})
     columns = [
         replace(c, values=c.values[start:], numeric=c.numeric[start:], words=c.words[start:])
         for c in table.columns

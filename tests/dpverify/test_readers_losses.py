@@ -34,6 +34,7 @@ FORMS = {
     "title, no header": "Losses\n0,0.25\n0.5,1\n0.125,0.75\n",
     "margin": ",,,\n,a,b,\n,0,0.25,\n,0.5,1,\n,0.125,0.75,\n",
     "footer": "when,a,b\nMon,0,0.25\nTue,0.5,1\nWed,0.125,0.75\nMean,0.2,0.6\nSource: us\n",
+    "units": "date,a,b\n-,-,-\n1/1/24,0,0.25\n2/1/24,0.5,1\n3/1/24,0.125,0.75\n",
     "joined": "a,b\n0,0.25\na,b\n0.5,1\n0.125,0.75\n",
     "percent": "a,b\n0%,25%\n50%,100%\n12.5%,75 %\n",
     "dates": "01.03.2024;0;0,25\n02.03.2024;0,5;1\n03.03.2024;0,125;0,75\n",
@@ -113,7 +114,8 @@ def test_a_steadily_rising_forecast_is_not_an_index(saved):
     ("content", "options", "message"),
     [
         ("", {}, "is empty"),
-        ("a,b\n", {}, "no column of losses"),
+        ("a,b\n", {}, "no rows of numbers"),
+        ("year\n2020\n2021\n", {}, "no column of losses"),
         ("a,b\n0,1\n0,1,1\n1,0\n0,0\n", {}, "row 3 has 3 cells"),
         ("a,b\n0,1\n".encode("utf-16"), {}, "not UTF-8"),
         ("é,b\n0,1\n".encode("cp1252"), {}, "not UTF-8"),
