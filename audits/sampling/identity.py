@@ -1,0 +1,61 @@
+"""Digests that tell one audit's subject from another's, the same in every process."""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+DEPTH = 6
+
+
+def digest(value: Any) -> str:
+    """Hash data, or code with the values that it closes over. Pickles vary between processes."""
+    hasher = hashlib.sha256()
+    for part in _parts(value, DEPTH):
+        hasher.update(part.encode(errors="backslashreplace") + b"\0")
+    return hasher.hexdigest()[:32]
+
+
+def _parts(value: Any, depth: int) -> Iterator[str]:
+    yield type(value).__qualname__
+    inner: list[Any] = []
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        yield f"{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+    elif isinstance(value, np.ndarray):
+        inner = value.tolist()
+    elif isinstance(value, list | tuple):
+        inner = list(value)
+    elif isinstance(value, dict):
+        inner = [part for item in value.items() for part in item]
+    elif isinstance(value, set | frozenset):
+        inner = sorted(map(repr, value))
+    elif isinstance(value, partial):
+        inner = [value.func, value.args, value.keywords]
+    elif inspect.ismethod(value):
+        inner = [value.__func__, value.__self__]
+    elif hasattr(value, "py_func"):  # compiled by Numba, whose wrapper holds a random id
+        inner = [value.py_func]
+    elif inspect.isfunction(value) or inspect.isclass(value):
+        yield value.__qualname__
+        with suppress(OSError, TypeError):
+            yield inspect.getsource(inspect.getmodule(value) or value)
+        if inspect.isfunction(value):
+            with suppress(ValueError):  # a cell that is not yet filled
+                cells = [cell.cell_contents for cell in value.__closure__ or ()]
+                inner = [value.__defaults__, *cells]
+    elif hasattr(value, "to_numpy"):
+        inner = [value.to_numpy()]
+    elif hasattr(value, "__dict__") and not inspect.ismodule(value):
+        # Private attributes are mostly caches, which fill as the audit runs.
+        public = {k: v for k, v in vars(value).items() if k == "__wrapped__" or k[:1] != "_"}
+        inner = [type(value), *public, *public.values()] if callable(value) else [*public.values()]
+    else:
+        yield re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
+    if depth:
+        for part in inner:
+            yield from _parts(part, depth - 1)

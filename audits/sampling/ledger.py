@@ -1,0 +1,205 @@
+"""One audit's budget: draw samples within it, and keep account of them."""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dpverify.audits.arrays import Ints
+from dpverify.audits.claims import Claim, claim_to_json
+from dpverify.audits.errors import InputError
+from dpverify.audits.pools import Pool
+from dpverify.audits.progress import progress
+from dpverify.audits.sampling import bounds
+from dpverify.audits.sampling.checkpoints import Journal
+from dpverify.audits.sampling.sources import Draw, Score, Source
+from dpverify.audits.settings import Settings
+
+EARLY_SHARE = 0.04  # of the error rate, for all the looks before the last
+LEAST_SEARCH = 12  # runs an input, below which no test can be chosen
+
+Result = TypeVar("Result")
+
+
+def final_alpha(settings: Settings) -> float:
+    """The error rate of the last look at the certifying sample."""
+    may_stop = settings.stop_early or settings.seconds is not None
+    return (1 - settings.confidence) * (1 - EARLY_SHARE * may_stop)
+
+
+def require_budget(claim: Claim, settings: Settings, searching: bool = True) -> None:
+    """Refuse a number of trials that could not refute the claim whatever the outputs."""
+    needed = bounds.trials_to_refute(claim, final_alpha(settings))
+    if needed == bounds.MOST_TRIALS:
+        raise InputError(
+            f"sampling cannot refute {claim}: it would take over {needed:.0e} trials an input; "
+            "audit the mechanism at a smaller privacy loss, or use alignment"
+        )
+    needed += LEAST_SEARCH * searching
+    if settings.trials is not None and settings.trials < needed:
+        raise InputError(
+            f"{settings.trials:,} trials an input could not refute {claim} whatever the outputs: "
+            f"at confidence {settings.confidence:.12g} that takes at least {needed:,} trials"
+        )
+
+
+class Ledger:
+    """Every choice that depends on the clock goes through `journal`, so a resume repeats it."""
+
+    def __init__(
+        self, claim: Claim, settings: Settings, pool: Pool, journal: Journal, bar: Any
+    ) -> None:
+        self.claim = claim
+        self.settings = settings
+        self.pool = pool
+        self.journal = journal
+        self.alpha = final_alpha(settings)
+        self.needed = bounds.trials_to_refute(claim, self.alpha)
+        self.spent = 0
+        self.notes: list[str] = []
+        self._bar = bar
+        self._samples = 0
+        self._paces: dict[int, float] = {}
+
+    @property
+    def trials_left(self) -> float:
+        return math.inf if self.settings.trials is None else self.settings.trials - self.spent
+
+    @property
+    def seconds_left(self) -> float:
+        seconds = self.settings.seconds
+        return math.inf if seconds is None else seconds - self.journal.seconds
+
+    def pace(self, source: Source) -> float:
+        """Seconds on the clock for one run on each input, as last measured."""
+        return self._paces.get(id(source), source.pace / self.pool.workers)
+
+    def afford(self, source: Source, trials: float, seconds: float, least: int = 1) -> int:
+        """The runs that fit both allowances. The clock alone never cuts them below `least`."""
+        return self.journal.step(lambda: int(min(trials, max(least, seconds / self.pace(source)))))
+
+    def too_slow(self, source: Source) -> InputError:
+        needed = self.needed + LEAST_SEARCH
+        return InputError(
+            f"{self.settings.seconds:g} s is too short to refute {self.claim} whatever the "
+            f"outputs: that takes at least {needed:,} trials an input, and this mechanism makes "
+            f"about {1 / self.pace(source):,.1f} a second; allow more time"
+        )
+
+    def draw(self, source: Source, trials: int, parts: int, paired: bool) -> Draw:
+        """Name a fresh sample, in at least `parts` blocks where it has that many runs."""
+        self._samples += 1
+        block = max(1, min(source.chunk, -(-trials // parts)))
+        return Draw(self.settings.seed, self._samples, 0, trials, block, paired, self.spent)
+
+    def fit(
+        self, source: Source, trials: int, seconds: float, final: bool
+    ) -> tuple[list[Score], int]:
+        draw = self.draw(source, trials, 4, paired=True)
+        scores, spent = self.journal.step(lambda: source.fit(draw, seconds, final))
+        self.spent += spent
+        return scores, spent
+
+    def count(
+        self,
+        source: Source,
+        scores: list[Score],
+        draw: Draw,
+        seconds: float,
+        looks: Sequence[int] = (),
+        enough: Callable[[list[Ints], int], bool] = lambda counts, trials: False,
+    ) -> tuple[list[Ints], int]:
+        """Histogram each score on `draw`, and return the counts with the runs behind them.
+
+        It ends after `seconds`, or at one of the `looks` if that is `enough`. Given looks, it
+        returns the counts at the last one passed, never those at the moment the clock ran out.
+        """
+        deadline = time.monotonic() + seconds
+        blank = {"trials": 0, "counts": [], "look": None, "done": False, "pace": None}
+        state: dict[str, Any] = self.journal.step(lambda: blank)
+        if not state["done"]:
+            counts = [np.array(rows) for rows in state["counts"]]
+            rest = replace(draw, start=state["trials"])
+            with closing(self.stream(source, source.counter(scores), rest, looks)) as results:
+                for trials, (more, receipt) in results:
+                    source.review(receipt)
+                    counts = [a + b for a, b in zip(counts, more, strict=True)] if counts else more
+                    listed = [rows.tolist() for rows in counts]
+                    change = {"trials": trials, "counts": listed, "pace": self.pace(source)}
+                    done = trials == draw.stop or time.monotonic() > deadline
+                    if trials in looks:
+                        change["look"] = [listed, trials]
+                        done = done or enough(counts, trials)
+                    # One update, so that Ctrl-C cannot save counts without their size.
+                    state.update(change, done=done)
+                    self.journal.save_if_due()
+                    if done:
+                        break
+        self._paces[id(source)] = state["pace"]
+        self.spent += state["trials"]
+        listed, trials = (state["look"] or ([], 0)) if looks else (state["counts"], state["trials"])
+        return [np.array(rows) for rows in listed], trials
+
+    def stream(
+        self, source: Source, work: Callable[[Draw], Result], draw: Draw, looks: Sequence[int] = ()
+    ) -> Generator[tuple[int, Result], None, None]:
+        """Run `work` on `draw` in tasks that end at each look. Yield where each ended, in order."""
+        pool = self.pool
+        # Long tasks hide the cost of sending them; short ones answer Ctrl-C and the clock.
+        length = min(0.5 if pool.remote else 0.1, (self.settings.seconds or math.inf) / 40)
+        pace = self.pace(source) * pool.workers
+
+        def tasks() -> Iterator[Draw]:
+            start, most = draw.start, 8 * draw.block
+            while start < draw.stop:
+                size = min(most, length / pace, (draw.stop - start) / pool.workers)
+                stop = start + draw.block * max(1, int(size / draw.block))
+                stop = min(stop, draw.stop, *(look for look in looks if look > start))
+                yield replace(draw, start=start, stop=stop)
+                start, most = stop, min(2 * most, draw.stop)
+
+        began, busy = time.monotonic(), 0.0
+        with closing(pool.map(partial(_timed, work), tasks())) as results:
+            for stop, seconds, result in results:
+                busy += seconds
+                done = stop - draw.start
+                pace = max(busy / done, 1e-12)
+                # The clock includes workers' start-up; their own time leaves out the messages.
+                clock = (time.monotonic() - began) / done
+                self._paces[id(source)] = max(1e-12, min(clock, 1.5 * pace))
+                self._show(draw.spent + stop)
+                yield stop, result
+
+    def _show(self, trials: int) -> None:
+        shares = [trials / (self.settings.trials or math.inf)]
+        shares.append(self.journal.seconds / (self.settings.seconds or math.inf))
+        self._bar.set_postfix_str(f"{trials:,} trials", refresh=False)
+        self._bar.update(max(0, min(100, 100 * max(shares)) - self._bar.n))
+
+
+def _timed(work: Callable[[Draw], Result], draw: Draw) -> tuple[int, float, Result]:
+    began = time.monotonic()
+    result = work(draw)
+    return draw.stop, time.monotonic() - began, result
+
+
+@contextmanager
+def open_ledger(
+    claim: Claim, settings: Settings, pool: Pool, subject: Callable[[], dict[str, str]]
+) -> Iterator[Ledger]:
+    """Start or resume an audit. `subject` says what is audited, if a checkpoint needs to know."""
+    bounds.lower_limit(1, 2, 0.1)  # imports statsmodels now, before the clock starts
+    options = ("seed", "confidence", "trials", "seconds", "float_bits", "stop_early")
+    audit = {"claim": claim_to_json(claim)} | {name: getattr(settings, name) for name in options}
+    path = settings.checkpoint
+    journal = Journal(path, audit | subject() if path else audit)
+    with progress("sampling", 100, "%") as bar:
+        try:
+            yield Ledger(claim, settings, pool, journal, bar)
+        finally:
+            journal.save()
