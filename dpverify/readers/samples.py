@@ -21,7 +21,8 @@ from dpverify.readers.tables import Column, Table, read_table
 Samples: TypeAlias = NDArray[Any] | list[Any]
 
 _TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?|\d\d?:\d\d:\d\d.*")
-_TRUTH = {"true": 1.0, "false": 0.0}
+_SPELLINGS = {"true": 1.0, "false": 0.0, "": None, "na": None, "n/a": None, "null": None}
+_GARBLED = re.compile(r".*\d[.,\uff0e]\d.*|\(\d+\)|\d+-?")
 
 
 def read_samples(path: str | Path) -> Samples:
@@ -44,6 +45,12 @@ def _read_alike(paths: Sequence[Path]) -> list[Samples]:
             raise InputError(f"{path} holds no outputs; write one a row")
     arrays = [array for array in map(_as_array, samples) if array is not None]
     if len(arrays) < len(samples):
+        quoted = [_numbers_as_text(rows[0]) for rows in samples]
+        if arrays and any(quoted):
+            raise InputError(
+                f"{paths[quoted.index(True)]} has numbers in quotes and the other file does not; "
+                "save both alike"
+            )
         return [rows.tolist() if isinstance(rows, np.ndarray) else rows for rows in samples]
     if len({array.shape[1:] for array in arrays}) > 1:
         if len({array[0].size for array in arrays}) == 1:
@@ -57,6 +64,11 @@ def _read_alike(paths: Sequence[Path]) -> list[Samples]:
             )
     dtype = np.result_type(*arrays)
     return [array.astype(dtype, copy=False) for array in arrays]
+
+
+def _numbers_as_text(row: Any) -> bool:
+    cells = row if isinstance(row, list) else [row]
+    return any(isinstance(cell, str) and numerals.is_number(cell) for cell in cells)
 
 
 def _read(path: Path) -> Samples | Table:
@@ -96,6 +108,11 @@ def _matched(tables: list[Table]) -> list[Table]:
     tables = [_without_text_header(table) for table in tables]
     if len(tables) == 2:
         first, second = ([c.heading.casefold() for c in table.columns] for table in tables)
+        if len(first) != len(second) and all(first) and all(second):
+            raise InputError(
+                f"{tables[0].path} has the columns {', '.join(first)}, and {tables[1].path} has "
+                f"{', '.join(second)}; save both alike, with the outputs only"
+            )
         if sorted(first) == sorted(second) and len(set(first)) == len(first):
             columns = [tables[1].columns[second.index(heading)] for heading in first]
             tables[1] = replace(tables[1], columns=columns)
@@ -138,14 +155,14 @@ def _rows(table: Table) -> Samples:
         return array[:, 0] if len(table.columns) == 1 else array
     columns = []
     for column in table.columns:
-        cells = column.values.astype(object)
+        cells, has_numbers = column.values.astype(object), column.numeric.any()
         for word, index in zip(column.words, np.flatnonzero(~column.numeric).tolist(), strict=True):
-            if numerals.is_number(word):
+            if has_numbers and _GARBLED.fullmatch(word):
                 raise InputError(
-                    f"{table.place(index, column)}: {word!r} has another decimal mark than the "
-                    "rest of the file; use one throughout"
+                    f"{table.place(index, column)}: {word[:40]!r} is not written like the other "
+                    "numbers; write them all plainly, with one decimal mark"
                 )
-            cells[index] = _TRUTH.get(word.lower(), word or None)
+            cells[index] = _SPELLINGS.get(word.lower(), word)
         columns.append(cells.tolist())
     if len(columns) == 1:
         return list(columns[0])

@@ -32,6 +32,7 @@ def test_json_inputs_arrive_as_json_gives_them(saved):
         ("id;x\n1;0,5\n2;1,5\n", [[1, 0.5], [2, 1.5]]),
         (",x\n0,5\n1,7\n", [5, 7]),
         ("0,1,2\n3,4,5\n6,7,8\n", [[0, 1, 2], [3, 4, 5], [6, 7, 8]]),
+        ("answer\nyes\nno\nyes\n", ["yes", "no", "yes"]),
         ("name,x\nAnn,1\nBob,2\n", [["Ann", 1], ["Bob", 2]]),
     ],
 )
@@ -86,6 +87,12 @@ def test_how_files_were_saved_never_tells_a_pair_apart(saved, tmp_path):
 def test_unlike_or_broken_samples_are_refused(saved):
     with pytest.raises(InputError, match="save both alike"):
         read_sample_pair(saved("a.csv", "1.5,2\n3.5,4\n"), saved("b.csv", "1.5\n2.5\n"))
+    with pytest.raises(InputError, match="save both alike"):
+        read_sample_pair(saved("a.csv", "x,note\n1.5,ok\n"), saved("b.csv", "x\n1.5\n2.5\n"))
+    with pytest.raises(InputError, match="numbers in quotes"):
+        read_sample_pair(saved("a.jsonl", '"1.5"\n'), saved("b.jsonl", "1.5\n"))
+    with pytest.raises(InputError, match="row 2, column 1"):
+        read_samples(saved("a.csv", "1.5\n(2.5)\n0.5\n3.5\n"))
     with pytest.raises(InputError, match="line 3"):
         read_samples(saved("a.jsonl", "1\n2\n{oops}\n"))
     with pytest.raises(InputError, match="no outputs"):
