@@ -1,0 +1,58 @@
+"""Reasons why a cost above the claim may overstate the privacy loss. Any one stays an accusation."""
+
+import numpy as np
+
+from dpverify.audits.alignment.attempt import Attempt
+from dpverify.audits.alignment.search import Alignment
+from dpverify.audits.alignment.subject import NoVerdict
+from dpverify.audits.arrays import Floats
+
+
+def find_excuse(alignment: Alignment, gaussian_tail: float | None) -> str | None:
+    """`gaussian_tail` is the pure epsilon claimed, if it fails only in a Gaussian's far tail."""
+    attempt, shift = alignment.attempt, alignment.solution.shift
+    if attempt.subject.built_in:
+        return None
+    if not alignment.central:
+        return "the outputs are saturated near zero noise, and that can hide a difference"
+    try:
+        if _folds(attempt, shift):
+            return "different noise gives the same output, so a cheaper alignment may exist"
+        if _has_idle_noise(attempt):
+            return "some draws add noise that no slope shows"
+    except NoVerdict as reason:
+        return str(reason)
+    if gaussian_tail is not None and not _reaches_tail(attempt, shift, gaussian_tail):
+        return "the outputs may be bounded, which hides the tails of Gaussian noise"
+    return attempt.subject.other_randomness(thorough=True)
+
+
+def _folds(attempt: Attempt, shift: Floats) -> bool:
+    """Whether the outputs turn back along the shift, as an absolute value or a remainder does."""
+    longest = max(3.0, 6 / np.abs(shift).max())
+    lengths = np.geomspace(0.3, longest, 10)
+    lengths = np.concatenate([lengths, -lengths])
+    outputs = attempt.subject.run(attempt.side, attempt.base[:, None] + np.outer(shift, lengths))
+    heading = attempt.jacobian.apply(shift)
+    rows = attempt.smooth & (np.abs(heading) > attempt.errors)
+    moves = (outputs - attempt.goal[:, None])[rows] * np.sign(lengths)
+    progress = heading[rows] / attempt.sizes[rows] ** 2 @ moves
+    return bool((progress < 0).any())
+
+
+def _has_idle_noise(attempt: Attempt) -> bool:
+    """Whether draws with next to no slope, such as rounded or multiplied ones, matter after all."""
+    idle = attempt.jacobian.influence() < 1e-3
+    if not idle.any():
+        return False
+    steps = idle[:, None] * attempt.subject.noise.draw(attempt.rng, 8) * np.repeat([1, 5], 4)
+    moves = attempt.subject.run(attempt.side, attempt.base[:, None] + steps) - attempt.goal[:, None]
+    surprise = np.abs(moves - attempt.jacobian.apply(steps)).max(axis=1)
+    return bool((attempt.in_noise_scales(surprise) > 0.1).any())
+
+
+def _reaches_tail(attempt: Attempt, shift: Floats, epsilon: float) -> bool:
+    """Whether the outputs follow the noise out to where the privacy loss passes epsilon."""
+    mu = np.linalg.norm(shift[attempt.subject.noise.gaussian])
+    steps = np.outer(shift, [1, 2 + 2 * epsilon / mu**2])
+    return bool(attempt.straight(attempt.side, steps)[attempt.smooth & (attempt.gap != 0)].all())
