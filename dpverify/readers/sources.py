@@ -78,9 +78,9 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         ) from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, limit: int = MAX_JSON_BYTES) -> Any:
     """Read a file that holds one JSON value."""
-    with open_text(path, MAX_JSON_BYTES) as file:
+    with open_text(path, limit) as file:
         text = file.read()
     if not text.strip():
         raise InputError(f"{path} is empty; it should hold one JSON value")

@@ -9,6 +9,7 @@ import numpy as np
 
 from dpverify.audits.claims import claim_to_json
 from dpverify.audits.findings import AlignmentFinding, Pair, SamplingFinding
+from dpverify.gates.results import CheckReport
 from dpverify.reports.words import abbreviate, difference
 from dpverify.results import RegretReport, RegretRow, Report
 
@@ -109,6 +110,28 @@ def regret_json(report: RegretReport) -> dict[str, Any]:
         "seconds": report.seconds,
         "curve_rounds": report.curve_rounds,
         "rows": [_row(row) for row in report.rows],
+        "notes": report.notes,
+    }
+    return dict(strict(result))
+
+
+def check_json(report: CheckReport) -> dict[str, Any]:
+    """The object that `dpverify check --json` prints."""
+    gates = [
+        {
+            **{field.name: getattr(gate, field.name) for field in fields(gate)},
+            "reports": [each.to_json() for each in gate.reports],
+        }
+        for gate in report.gates
+    ]
+    result = {
+        "version": VERSION,
+        "status": report.status,
+        "passed": report.passed,
+        "seed": report.seed,
+        "false_alarm_rate": report.false_alarm_rate,
+        "seconds": report.seconds,
+        "gates": gates,
         "notes": report.notes,
     }
     return dict(strict(result))

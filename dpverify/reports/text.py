@@ -5,6 +5,7 @@ import textwrap
 
 from dpverify.audits.claims import ZCDP, GaussianDP
 from dpverify.audits.findings import AlignmentFinding, Pair, SamplingFinding
+from dpverify.gates.results import CheckReport, GateResult
 from dpverify.reports import words
 from dpverify.reports.words import figure
 from dpverify.results import RegretReport, Report
@@ -173,4 +174,49 @@ def regret_text(report: RegretReport) -> str:
     """What `dpverify regret` prints."""
     table = [f"  {line}" for line in words.table(regret_rows(report))]
     lines = [regret_headline(report), "", *table, "", *fact_lines(regret_facts(report))]
+    return words.printable("\n".join(lines))
+
+
+def check_headline(report: CheckReport) -> str:
+    """How many gates passed, in words that hold no text of the user's."""
+    total = len(report.gates)
+    failed, errors = (
+        sum(g.status == status for g in report.gates) for status in ("failed", "error")
+    )
+    gates = "gate" if total == 1 else "gates"
+    if not failed and not errors:
+        return f"{total} {gates} passed"
+    counts = [f"{failed} of {total} {gates} failed"] * bool(failed)
+    return "; ".join(counts + [f"{errors} of {total} {gates} could not be judged"] * bool(errors))
+
+
+def check_footer(report: CheckReport) -> str:
+    """How the check was run."""
+    return (
+        f"seed {report.seed}, {report.seconds:.1f} s, "
+        f"false-alarm rate {report.false_alarm_rate:g} for all gates together"
+    )
+
+
+def gate_details(gate: GateResult) -> str:
+    """Why a gate came out as it did, with the runs behind it."""
+    parts = [str(report) for report in gate.reports]
+    if not any(isinstance(report, Report) for report in gate.reports) or gate.status == "error":
+        parts.insert(0, gate.reason)
+    if gate.command:
+        parts.append(f"Run this gate again: {gate.command}")
+    return words.printable("\n\n".join(parts))
+
+
+def check_text(report: CheckReport) -> str:
+    """What `dpverify check` prints: the details of what went wrong, then a line a gate."""
+    lines = []
+    for gate in report.gates:
+        if gate.status != "passed":
+            lines += [f"--- {gate.name} ---", gate_details(gate), ""]
+    for gate in report.gates:
+        status = gate.status if gate.status == "passed" else gate.status.upper()
+        lines.append(f"{status:<7} {gate.name}: {gate.reason.splitlines()[0]}")
+    lines += [f"note: {note}" for note in report.notes]
+    lines += ["", f"{check_headline(report)} ({check_footer(report)})"]
     return words.printable("\n".join(lines))

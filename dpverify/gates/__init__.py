@@ -1,0 +1,1 @@
+"""The gates declared under [tool.dpverify]."""
