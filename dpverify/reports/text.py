@@ -27,6 +27,14 @@ def audit_headline(report: Report) -> str:
     return f"NOT REFUTED: {name}, claiming {claim} (an audit cannot prove a claim)"
 
 
+def audit_reason(report: Report) -> str:
+    """The verdict with the figures it rests on, for a list of gates."""
+    parts = [_bound(report, report.sampling)] if report.sampling else []
+    if report.alignment and report.alignment.status in ("covered", "exceeded"):
+        parts.append(_cost(report.alignment))
+    return f"{report.verdict.replace('_', ' ')} (claim: {report.claim}): {'; '.join(parts)}"
+
+
 def audit_facts(report: Report) -> Facts:
     """Labelled lines, the deciding method first."""
     sampling, alignment = report.sampling, report.alignment
@@ -48,37 +56,47 @@ def audit_facts(report: Report) -> Facts:
     return facts
 
 
-def _sampling_facts(report: Report, finding: SamplingFinding) -> Facts:
+def _bound(report: Report, finding: SamplingFinding) -> str:
     claim = report.claim
     bound = f"epsilon >= {words.lower_bound(finding.epsilon_lower, report.epsilon_claimed)}"
     if finding.curve_lower is not None and isinstance(claim, GaussianDP | ZCDP):
         unit, claimed = ("mu", claim.mu) if isinstance(claim, GaussianDP) else ("rho", claim.rho)
         bound = f"{unit} >= {words.lower_bound(finding.curve_lower, claimed)}"
+    return bound
+
+
+def _sampling_facts(report: Report, finding: SamplingFinding) -> Facts:
     total = finding.certifying_trials
     counts = " and ".join(
         f"{hits:,} on {side} ({100 * hits / max(total, 1):.3g}%)"
         for side, hits in (("a", finding.hits_a), ("b", finding.hits_b))
     )
     return [
-        ("sampling", f"{bound}, at confidence {words.percent(report.confidence)}"),
+        (
+            "sampling",
+            f"{_bound(report, finding)}, at confidence {words.percent(report.confidence)}",
+        ),
         *_pair_facts(finding.pair, finding.pairs_tried),
         ("event", finding.event.words),
         ("counts", f"{counts}, of {total:,} fresh runs each"),
     ]
 
 
-def _alignment_facts(report: Report, finding: AlignmentFinding) -> Facts:
+def _cost(finding: AlignmentFinding) -> str:
     costs = [
         f"{unit} = {cost:.6f}"
         for unit, cost in (("epsilon", finding.epsilon), ("mu", finding.mu))
         if cost is not None and math.isfinite(cost)
     ]
+    if not costs:
+        return "no change of the noise hides the difference (epsilon = inf)"
+    return f"the noise pays for {', '.join(costs)}"
+
+
+def _alignment_facts(report: Report, finding: AlignmentFinding) -> Facts:
     if finding.status == "inapplicable":
         return [("alignment", f"no verdict: {finding.reason}")]
-    if costs:
-        cost = f"the noise pays for {', '.join(costs)}"
-    else:
-        cost = "no change of the noise hides the difference (epsilon = inf)"
+    cost = _cost(finding)
     facts = [("alignment", cost + (" (no verdict)" if finding.status == "information" else ""))]
     facts.append(("diagnosis", finding.reason))
     if finding.status == "exceeded":

@@ -1,0 +1,144 @@
+"""How each kind of gate is run."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+import dpverify
+from dpverify.audits.errors import InputError
+from dpverify.gates.baselines import Baseline, problem_of
+from dpverify.gates.config import Gate
+from dpverify.gates.limits import Limit, bound_limit, judge
+from dpverify.gates.results import GateResult, Status
+from dpverify.gates.schema import FEWEST_REGRET_TRIALS
+from dpverify.readers import read_input
+from dpverify.reports.text import audit_reason
+from dpverify.reports.words import figure
+from dpverify.results import RegretReport, Report
+
+DEFAULT_TOLERANCE = 0.1
+
+_MOST_REGRET_TRIALS = 2000
+_ORDER = ("failed", "error", "passed")  # of several comparisons, a gate reports the first
+_NOT_FOR_REGRET = ("bound", "baseline", "tolerance", "exponent")
+
+
+@dataclass(frozen=True)
+class Share:
+    """One gate's part of the suite's false-alarm rate and time."""
+
+    alpha: float
+    seconds: float
+    seed: int
+    jobs: int | None
+
+
+def require_a_test(report: Report) -> None:
+    """Refuse an audit in which no method could have refuted the claim."""
+    alignment = report.alignment
+    if not report.sampling and not (alignment and alignment.status in ("covered", "exceeded")):
+        reason = alignment.reason if alignment else "no method ran"
+        raise InputError(f'too weak ever to fail: {reason}. Use the method "sampling" or "all"')
+
+
+def privacy_gate(gate: Gate, share: Share) -> GateResult:
+    """Fail if an audit refutes the claim."""
+    options = dict(gate.options)
+    if "inputs" in options:
+        options["a"], options["b"] = map(read_input, options.pop("inputs"))
+    if isinstance(options.get("around"), str):
+        options["around"] = read_input(options["around"])
+    if "samples" not in options:
+        options["time"] = share.seconds
+    report = dpverify.audit(
+        options.pop("subject", None),
+        confidence=1 - share.alpha,
+        seed=share.seed,
+        jobs=share.jobs,
+        **options,
+    )
+    require_a_test(report)
+    status: Status = "failed" if report.refuted else "passed"
+    return GateResult(gate.name, gate.kind, status, audit_reason(report), (report,))
+
+
+def _measure(gate: Gate, share: Share, **changes: Any) -> RegretReport:
+    options = {key: value for key, value in gate.options.items() if key not in _NOT_FOR_REGRET}
+    options |= {"jobs": share.jobs, **changes}
+    if "trials" not in options:
+        # The size comes from a timed pilot whose regrets are thrown away. The first run compiles.
+        dpverify.regret(**options, trials=2, seed=share.seed + 1)
+        started = time.perf_counter()
+        dpverify.regret(**options, trials=8, seed=share.seed + 1)
+        affordable = 8 * 0.7 * share.seconds / (time.perf_counter() - started)
+        options["trials"] = int(np.clip(affordable, FEWEST_REGRET_TRIALS, _MOST_REGRET_TRIALS))
+    return dpverify.regret(**options, seed=share.seed)
+
+
+def measure_baseline(gate: Gate, share: Share) -> Baseline:
+    """Measure with four times a check's trials, since this error is paid in every later check."""
+    more = {"trials": 4 * gate.options["trials"]} if "trials" in gate.options else {}
+    row = _measure(gate, replace(share, seconds=4 * share.seconds), **more).rows[0]
+    if not math.isfinite(row.regret + row.standard_error):
+        raise InputError(f"regret is {row.regret}, which is no baseline; fix the learner first")
+    return Baseline(problem_of(gate), row.regret, row.standard_error, row.trials)
+
+
+def regret_gate(gate: Gate, share: Share, baseline: Baseline | None) -> GateResult:
+    """Fail if regret is over the bound, or over the baseline by more than the tolerance."""
+    report = _measure(gate, share)
+    row = report.rows[0]
+    limits = []
+    if baseline:
+        tolerance = gate.options.get("tolerance", DEFAULT_TOLERANCE)
+        limits.append(
+            Limit(
+                baseline.regret + tolerance * abs(baseline.regret),
+                f"the baseline {figure(baseline.regret)} plus {100 * tolerance:g}%",
+                (1 + tolerance) * baseline.standard_error,
+                baseline.trials,
+            )
+        )
+    if "bound" in gate.options or not baseline:
+        limits.append(bound_limit(gate.options.get("bound"), row))
+    outcomes = [(*judge(report, row, each, share.alpha / len(limits)), each) for each in limits]
+    status, reason, limit = min(outcomes, key=lambda outcome: _ORDER.index(outcome[0]))
+    return GateResult(gate.name, gate.kind, status, reason, (report,), limit=limit.value)
+
+
+def growth_gate(gate: Gate, share: Share) -> GateResult:
+    """Fail if, from one horizon to the next, regret grows faster than rounds ** exponent."""
+    horizons, exponent = gate.options["rounds"], gate.options["exponent"]
+    each = replace(share, seconds=share.seconds / len(horizons))
+    reports = [
+        _measure(gate, replace(each, seed=share.seed + 2 * index), rounds=rounds)
+        for index, rounds in enumerate(horizons)
+    ]
+    results = []
+    for short, long in pairwise(reports):
+        first, factor = short.rows[0], (long.rounds / short.rounds) ** exponent
+        if first.regret <= 0:
+            raise InputError(
+                f"regret at {short.rounds:,} rounds is {figure(first.regret)}, so it has no growth "
+                'rate; use losses on which it is positive, such as "gap"'
+            )
+        # Comparing the two means directly needs no approximation to the error of a slope.
+        limit = Limit(
+            factor * first.regret,
+            f"the {figure(factor * first.regret)} that rounds^{exponent:g} allows",
+            factor * first.standard_error,
+            first.trials,
+        )
+        status, reason = judge(long, long.rows[0], limit, share.alpha / (len(horizons) - 1))
+        if long.regret > 0:
+            slope = math.log(long.regret / first.regret, long.rounds / short.rounds)
+            span = f"from {short.rounds:,} to {long.rounds:,} rounds"
+            reason = f"grows as rounds^{slope:.2f} {span}: {reason}"
+        results.append(
+            GateResult(gate.name, gate.kind, status, reason, (short, long), limit=limit.value)
+        )
+    return min(reversed(results), key=lambda result: _ORDER.index(result.status))
