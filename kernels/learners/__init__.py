@@ -1,0 +1,1 @@
+"""One file a learner: the stages that the driver calls each round."""

@@ -1,0 +1,155 @@
+"""Where noise comes from: a sampler for each law, and a tape that stands in for any of them.
+
+Each has one signature. It sets `out = base + weight * (the sum of `terms` unit draws)`, on arrays
+shaped (coordinates, lanes), where a lane is a trial. `base` may be `out` itself. `terms` >= 1.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from dpverify.kernels import ziggurat
+from dpverify.kernels.bits import new_state, next_word, signed_interval, take, unit_interval
+from dpverify.kernels.jit import Floats, Ints, Words, flat, helper, kernel
+from dpverify.kernels.ziggurat import propose, sample, settle
+
+
+class Source(NamedTuple):
+    """A random stream, or a tape shaped (vectors, coordinates, lanes) and the place reached."""
+
+    state: Words
+    tables: Floats
+    tape: Floats
+    cursor: Ints
+
+
+Draw: TypeAlias = Callable[[Source, int, float, Floats, Floats], None]
+
+
+def random_source(seed: np.random.SeedSequence, most_terms: int = 1) -> Source:
+    """A stream whose Laplace sums of up to `most_terms` draws cost one word each."""
+    tables = ziggurat.tables(max(1, most_terms))
+    return Source(new_state(seed), tables, np.empty((0, 0, 0)), np.zeros(1, dtype=np.int64))
+
+
+def tape_source(tape: Floats) -> Source:
+    """A source that plays `tape` from its start."""
+    tape = np.require(tape, np.float64, ["C", "W"])
+    return Source(np.empty(0, np.uint64), np.empty((0, 0, 0)), tape, np.zeros(1, dtype=np.int64))
+
+
+@kernel
+def _add_ziggurat(source: Source, law: int, weight: float, base: Floats, out: Floats) -> None:
+    state, table = source.state, source.tables[law]
+    done = 0
+    while done < out.size:
+        first, count = take(state, out.size - done)
+        words, before, after = state[first:], flat(base)[done:], flat(out)[done:]
+        for i in range(count):
+            z, inside = propose(words[i], table)
+            if not inside:
+                z = settle(words[i], law, source.tables, state)
+            after[i] = before[i] + weight * z
+        done += count
+
+
+@kernel
+def laplace(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """Independent Laplace coordinates: density exp(-l1 norm)."""
+    most = len(source.tables) - 1
+    for done in range(0, terms, most):
+        _add_ziggurat(source, min(most, terms - done), weight, out if done else base, out)
+
+
+@kernel
+def gaussian(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """Independent standard normal coordinates."""
+    _add_ziggurat(source, 0, weight * math.sqrt(terms), base, out)
+
+
+@helper
+def gamma(shape: float, source: Source) -> float:
+    """One Gamma(shape) draw for shape >= 1, by Marsaglia and Tsang's squeeze."""
+    d = shape - 1 / 3
+    c = 1 / math.sqrt(9 * d)
+    while True:
+        x = sample(0, source.tables, source.state)
+        root = 1 + c * x
+        if root > 0:
+            v, u = root * root * root, 1 - unit_interval(next_word(source.state))
+            if u < 1 - 0.0331 * x**4 or math.log(u) < x * x / 2 + d * (1 - v + math.log(v)):
+                return d * v
+
+
+@kernel
+def l2_norm(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """Density exp(-l2 norm).
+
+    That law is a normal vector times sqrt(2 Gamma((N + 1) / 2)). In a sum the shapes add.
+    """
+    dim, lanes = out.shape
+    for lane in range(lanes):
+        size = weight * math.sqrt(2 * gamma(terms * (dim + 1) / 2, source))
+        for i in range(dim):
+            out[i, lane] = base[i, lane] + size * sample(0, source.tables, source.state)
+
+
+@kernel
+def max_norm(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """Density exp(-max norm): a uniform point of the cube times Gamma(N + 1)."""
+    dim, lanes = out.shape
+    for term in range(terms):
+        before = out if term else base
+        for lane in range(lanes):
+            size = weight * gamma(dim + 1.0, source)
+            for i in range(dim):
+                out[i, lane] = before[i, lane] + size * signed_interval(next_word(source.state))
+
+
+@kernel
+def uniform(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """One uniform draw on [0, 1) a cell, whatever `terms` is: the coins that pick arms."""
+    before, after = flat(base), flat(out)
+    for i in range(out.size):
+        after[i] = before[i] + weight * unit_interval(next_word(source.state))
+
+
+@helper
+def _add_next_vector(source: Source, weight: float, base: Floats, out: Floats) -> None:
+    vector, before, after = flat(source.tape[source.cursor[0]]), flat(base), flat(out)
+    source.cursor[0] += 1
+    for i in range(out.size):
+        after[i] = before[i] + weight * vector[i]
+
+
+@kernel
+def tape(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """The tape's next vector, which stands for the whole sum."""
+    _add_next_vector(source, weight, base, out)
+
+
+@kernel
+def gaussian_tape(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """The tape's next vector, widened as a sum of normal draws is."""
+    _add_next_vector(source, weight * math.sqrt(terms), base, out)
+
+
+@kernel
+def term_tape(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """The sum of the tape's next `terms` vectors."""
+    for term in range(terms):
+        _add_next_vector(source, weight, out if term else base, out)
+
+
+@kernel
+def count_vectors(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """Move the cursor as `tape` would, to learn how long a tape must be."""
+    source.cursor[0] += 1
+
+
+@kernel
+def count_terms(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
+    """Move the cursor as `term_tape` would."""
+    source.cursor[0] += terms
