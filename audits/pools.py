@@ -1,9 +1,10 @@
 """Run independent tasks on threads or on Dask, and hand the results back in order."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from dpverify.audits.errors import InputError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_worker = threading.local()
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,24 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def stop_if_abandoned() -> None:
+    """End a long task whose pool has been closed, as it is after Ctrl-C."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
+
+
 @contextmanager
 def open_pool(jobs: int | None = None, scheduler: Any = None) -> Iterator[Pool]:
     """Open `jobs` threads or, given a scheduler's address or a Dask client, that cluster."""
     with ExitStack() as stack:
         if scheduler is None:
             workers = jobs or cores()
-            threads = ThreadPoolExecutor(workers)
+            abandoned = threading.Event()
+            threads = ThreadPoolExecutor(
+                workers, initializer=lambda: setattr(_worker, "abandoned", abandoned)
+            )
             stack.callback(threads.shutdown, cancel_futures=True)
+            stack.callback(abandoned.set)
             yield Pool(threads.submit, workers)
             return
         client = (

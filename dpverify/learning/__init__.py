@@ -1,0 +1,1 @@
+"""The built-in learners: their calibration, their faults, and the engine that runs them."""

@@ -1,0 +1,168 @@
+"""A built-in learner, one round at a time, on the kernels that simulate and audit it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from dpverify import checks
+from dpverify.audits.arrays import Floats
+from dpverify.audits.errors import InputError
+from dpverify.kernels.driver import stage_player
+from dpverify.kernels.learners.reduction import vector_noise
+from dpverify.kernels.streaming import add_if_inside
+from dpverify.learning import feeds
+from dpverify.learning.assembly import assemble, epoch_spec, make_spec
+from dpverify.learning.catalogue import LEARNERS
+from dpverify.learning.engine import Engine, child, new_block
+from dpverify.learning.losssets import ROUNDING, as_numbers
+from dpverify.learning.recipe import Spec
+
+_SECURE = ("hedge", "sphere", "cube", "ftrl", "st13", "exp3", "bandit-linear", "running-sum")
+
+
+class Learner:
+    """Call `predict`, then `update`, once a round. A refused call changes nothing."""
+
+    def __init__(self, spec: Spec, *, endless: bool, seed: int | None, secure: bool) -> None:
+        if secure and seed is not None:
+            raise InputError(
+                "secure noise comes from the system and takes no seed; drop one of them"
+            )
+        if secure and (spec.name not in _SECURE or spec.noise == "vector"):
+            raise InputError(
+                f"secure noise works with {', '.join(_SECURE)}; bandits in scalar form"
+            )
+        self._spec, self._secure = spec, secure and spec.epsilon < math.inf
+        self._restarts = endless or bool(spec.restarts)
+        self._horizon = math.inf if endless else spec.rounds
+        self._seed = SeedSequence(None if seed is None else checks.seed_or_entropy(seed))
+        self._round = 0
+        self._play: Floats | None = None
+        self._begin_epoch()
+
+    @property
+    def round(self) -> int:
+        """How many rounds are finished."""
+        return self._round
+
+    def _begin_epoch(self) -> None:
+        spec = epoch_spec(self._spec, self._round + 1) if self._restarts else self._spec
+        engine = Engine(assemble(spec))
+        recipe, supply = engine.recipe, engine.random_supply(child(self._seed, self._round))
+        steps, losses = -(-spec.rounds // recipe.hold), recipe.domain.losses
+        self._noise: Iterator[Floats] = (
+            feeds.secure_feed(recipe.noise, steps, spec.rounds * losses.radius)
+            if self._secure
+            else feeds.noise_feed(recipe.noise, supply.noise, steps)
+        )
+        self._coins = feeds.coin_feed(recipe.toss, supply.coins, steps, recipe.coins)
+        self._recipe, self._block, self._bandit = recipe, new_block(recipe, 1), recipe.bandit
+        self._predict, self._forward, self._learn = (
+            stage_player(stage) for stage in (recipe.predict, recipe.forward, recipe.learn)
+        )
+        self._set = (float(losses.norm or 0), losses.radius * (1 + ROUNDING))
+        self._start, self._stop = self._round, self._round + spec.rounds
+
+    def predict(self) -> Floats:
+        """This round's play; an arm or a sampled expert is one-hot. Asking again draws nothing."""
+        if self._play is None:
+            if self._round >= self._horizon:
+                self._refuse_past_horizon()
+            if self._round == self._stop:
+                self._begin_epoch()
+            block, recipe = self._block, self._recipe
+            step, phase = divmod(self._round - self._start, recipe.hold)
+            if phase == 0:
+                block.noise[...] = next(self._noise)
+                if recipe.coins:
+                    block.coins[...] = next(self._coins)
+                self._predict(step, block)
+            argmin = recipe.domain.argmin
+            self._play = (
+                argmin(recipe.constants[0] * block.play[:, 0]) if argmin else block.play[:, 0]
+            )
+        return self._play.copy()
+
+    def update(self, loss: Any) -> None:
+        """Finish the round with its loss vector or, for a bandit, the loss suffered."""
+        if self._play is None:
+            if self._round >= self._horizon:
+                self._refuse_past_horizon()
+            raise InputError(f"round {self._round + 1} has no play yet; call predict before update")
+        if self._bandit:
+            self._observe_suffered(loss, self._play)
+        else:
+            self._observe_vector(loss)
+        self._round += 1
+        self._play = None
+
+    def _observe_vector(self, loss: Any) -> None:
+        totals = self._block.totals
+        if type(loss) is not np.ndarray or loss.dtype != np.float64 or loss.shape != totals.shape:
+            loss = as_numbers("the loss", loss, 1)
+            if loss.shape != totals.shape:
+                raise InputError(f"the loss must have {totals.size} entries; got {loss.size}")
+        if self._secure or not add_if_inside(loss, self._set[0], self._set[1], totals):
+            self._recipe.domain.losses.require(loss[None], self._round)
+            totals += np.round(loss / feeds.GRID) * feeds.GRID if self._secure else loss
+
+    def _observe_suffered(self, loss: Any, play: Floats) -> None:
+        value = float(loss if isinstance(loss, float) else as_numbers("the loss suffered", loss, 0))
+        block, recipe, domain = self._block, self._recipe, self._recipe.domain
+        if domain.losses.norm is None:
+            low, high = 0.0, 1.0
+        else:  # vector noise shrinks with the play, so the loss must be one that the play allows
+            vector = recipe.forward is vector_noise
+            high = (
+                float(domain.losses.extremes(play)[0] @ play) if vector else min(1.0, domain.radius)
+            )
+            low = -high
+        if not low - ROUNDING <= value <= high + ROUNDING:
+            raise InputError(
+                f"round {self._round + 1}: the loss suffered, {value:g}, is outside "
+                f"[{low:g}, {high:g}]; clip it, or divide by a public constant"
+            )
+        step, phase = divmod(self._round - self._start, recipe.hold)
+        if self._secure:
+            value = round(value / feeds.GRID) * feeds.GRID
+        block.suffered[0] = block.suffered[0] + value if phase else value
+        if phase == recipe.hold - 1:
+            self._forward(step, block)
+            self._learn(step, block)
+
+    def _refuse_past_horizon(self) -> NoReturn:
+        raise InputError(
+            f"all {self._horizon:,} rounds are played, and the noise covers no more; "
+            "ask for more rounds, or leave rounds out if their number is unknown"
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a learner cannot be copied or stored: two copies would share their noise")
+
+
+def learner(
+    name: str,
+    *,
+    dim: int,
+    epsilon: float,
+    rounds: int | None = None,
+    delta: float = 0.0,
+    seed: int | None = None,
+    secure: bool = False,
+    **options: Any,
+) -> Learner:
+    """Start a private learner. `options` are those of `simulate`.
+
+    Without `rounds` it restarts on epochs of doubling length. It draws from the system's entropy
+    unless given a `seed`; whoever knows the seed can remove the noise. `secure` uses exact
+    discrete noise from a cryptographic source, so that low bits tell nothing.
+    """
+    checks.one_of("learner", name, LEARNERS)
+    checks.unused("a streaming learner", fault=options.get("fault"))
+    if rounds is None and "restarts" not in LEARNERS[name].options:
+        raise InputError(f"{name} needs to know its number of rounds; give rounds")
+    spec = make_spec(name, 1 if rounds is None else rounds, dim, epsilon, delta, **options)
+    return Learner(spec, endless=rounds is None, seed=seed, secure=secure)
