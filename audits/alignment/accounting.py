@@ -20,6 +20,7 @@ from dpverify.audits.claims import (
     gaussian_mu,
 )
 
+_MEAN_LOSS = 40  # past this a distribution loses its digits, and plain bounds take over
 _SIZES = 32  # distinct shifts that are composed exactly; more are rounded to this many
 
 
@@ -77,6 +78,15 @@ class Bill:
         return float(-2 * special.ndtri_exp(log_error))
 
     def _from_distribution(self, claim: ApproxDP | GaussianDP, upper: bool) -> float:
+        if self.price(ZCDP(0)) > _MEAN_LOSS:
+            if not upper:
+                return self.over(1.5).price(claim, upper)
+            sizes, counts = np.unique(self.distances, return_counts=True)
+            parts = np.array([Bill(size[None], 0.0).price(claim) for size in sizes])
+            gaussian = Bill(np.zeros(0), self.mu).price(claim)
+            if isinstance(claim, ApproxDP):
+                return float(self.distances.sum()) + gaussian
+            return math.sqrt(counts @ parts**2 + gaussian**2)
         losses = self._distribution(upper)
         if isinstance(claim, ApproxDP):
             return float(losses.get_epsilon_for_delta(claim.delta))
@@ -92,8 +102,9 @@ class Bill:
             grid = sizes.max() / _SIZES
             sizes = grid * (np.ceil if upper else np.floor)(sizes / grid)
         # Rounding losses down costs up to an interval a draw, so the lower bound needs more.
-        points = 2e4 if upper else min(4e3 * (len(sizes) + 5), 4e5)
-        interval = (sizes.sum() + self.mu * (5 + self.mu)) / points
+        points = 5e3 if upper else min(4e3 * (len(sizes) + 5), 4e5)
+        spread = min(sizes.sum(), sizes @ sizes + 6 * np.linalg.norm(sizes))
+        interval = (spread + self.mu * (5 + self.mu)) / points
         options = {
             "pessimistic_estimate": upper,
             "use_connect_dots": upper,

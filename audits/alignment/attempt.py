@@ -7,6 +7,8 @@ from dpverify.audits.alignment.probing import Slopes, measure
 from dpverify.audits.alignment.subject import ROUNDING, Flags, NoVerdict, Subject
 from dpverify.audits.arrays import Floats
 
+_UNDERFLOW = 700  # weights whose logarithms lie further apart cannot both be stored
+
 
 class Attempt:
     """Seeks the shift with f(other, base + shift) = f(side, base); `slopes` are `side`'s."""
@@ -75,7 +77,7 @@ class Attempt:
             else:
                 return None
             if self._miss(residual) <= 1e-3 * min(1, self.unit):
-                return shift
+                return np.asarray(shift)
         return None
 
     def one_by_one(self, tapes: Floats) -> Floats | None:
@@ -135,13 +137,18 @@ class Attempt:
             return np.zeros_like(self.smooth)
         centre = self.goal if side == self.side else self.start
         predicted = slopes.jacobian.apply(steps)
-        reach = np.abs(predicted).max(axis=1)
-        slack = 2 * self.errors + (1e-7 + 100 * slopes.gauge.precision) * reach
+        reach = slopes.jacobian.sizes * np.abs(steps).max()
+        slack = 2 * self.errors + (1e-8 + 100 * slopes.gauge.precision) * reach
         error = np.abs(outputs - centre[:, None] - predicted)
-        close = error <= slack[:, None] + self.subject.blur(outputs)
+        close = error <= slack[:, None]
         if self.subject.logarithmic:
-            close |= ~np.isfinite(outputs)
+            close |= np.ptp(centre[:, None] + predicted, axis=0) > _UNDERFLOW
         return np.asarray(slopes.gauge.smooth & close.all(axis=1))
+
+    def null_steps(self) -> Floats:
+        """Real-sized and larger steps that, going by the slopes, should move no output."""
+        steps = self.subject.noise.draw(self.rng, 8) * np.repeat([1, 10], 4)
+        return self.jacobian.null_part(steps, self.gap != 0)
 
     def _residual(self, shift: Floats) -> Floats:
         residual = self.goal - self.subject.at(self.other, self.base + shift)

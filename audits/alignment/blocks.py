@@ -71,6 +71,12 @@ class Block:
         doubt = np.clip(1 - lower / cost, 0, 1) if dual_norm > 0 else 1.0
         return Solution(shift * size, np.full(cells, doubt), determined, determined or not mixed)
 
+    def null_part(self, steps: Floats) -> Floats:
+        """These steps (cells, lanes), less whatever in them moves an output."""
+        if len(self.rows) == self.noise.cells:
+            return np.zeros_like(steps)
+        return steps - self._least_squares(self.basis @ steps)[0]
+
     def _spare_gaussians(self, target: Floats, errors: Floats) -> Solution | None:
         """Under a pure claim any shift of a Gaussian draw is unaffordable, so try without."""
         laplace = ~self.noise.gaussian
@@ -106,7 +112,7 @@ class Block:
         return np.asfortranarray(factor[: len(self.rows)])
 
     def _least_squares(self, wanted: Floats) -> tuple[Floats, Floats]:
-        shift, dual = np.zeros(self.noise.cells), np.zeros(len(wanted))
+        shift, dual = np.zeros((self.noise.cells, *wanted.shape[1:])), np.zeros_like(wanted)
         for _ in range(3):
             step = linalg.cho_solve((self._triangle, False), wanted - self.basis @ shift)
             shift, dual = shift + self.basis.T @ step, dual + step

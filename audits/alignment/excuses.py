@@ -1,4 +1,4 @@
-"""Reasons why a cost above the claim may overstate the privacy loss. Any one stays an accusation."""
+"""Reasons why a cost above the claim may overstate the privacy loss."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ def find_excuse(alignment: Alignment, gaussian_tail: float | None) -> str | None
     if attempt.subject.built_in:
         return None
     if not alignment.central:
-        return "the outputs are saturated near zero noise, and that can hide a difference"
+        return "it was found only far from zero noise, and saturation can hide a difference"
     try:
         if _folds(attempt, shift):
             return "different noise gives the same output, so a cheaper alignment may exist"
@@ -41,13 +41,12 @@ def _folds(attempt: Attempt, shift: Floats) -> bool:
 
 
 def _has_idle_noise(attempt: Attempt) -> bool:
-    """Whether draws with next to no slope, such as rounded or multiplied ones, matter after all."""
-    idle = attempt.jacobian.influence() < 1e-3
-    if not idle.any():
+    """Whether noise with no slope, such as a rounded draw or a product, matters after all."""
+    steps = attempt.null_steps()
+    if not steps.any():
         return False
-    steps = idle[:, None] * attempt.subject.noise.draw(attempt.rng, 8) * np.repeat([1, 5], 4)
     moves = attempt.subject.run(attempt.side, attempt.base[:, None] + steps) - attempt.goal[:, None]
-    surprise = np.abs(moves - attempt.jacobian.apply(steps)).max(axis=1)
+    surprise = np.where(attempt.gap != 0, np.abs(moves).max(axis=1), 0)
     return bool((attempt.in_noise_scales(surprise) > 0.1).any())
 
 

@@ -2,13 +2,14 @@
 
 import copy
 import inspect
+import math
 import os
+import pickle
 import random
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from typing import Any, TextIO
 
@@ -32,10 +33,11 @@ from dpverify.audits.claims import Claim
 from dpverify.audits.errors import InputError
 from dpverify.audits.findings import AlignmentFinding, Pair
 
-MAX_DRAWS = 20_000
+MAX_DRAWS = 100_000
 MAX_OUTPUTS = 100_000
 MAX_SECONDS = 120  # for the runs that one pair is foreseen to need, when no time is given
-_REPEATS = 1_000  # runs that must all agree before an accusation, if other draws are made
+_LEAST_RUNS = 25  # that any alignment takes
+_REPEATS = 200  # runs that must all agree; five times as many to accuse despite other draws
 
 _BYPASS = (
     "the mechanism has randomness of its own, as OpenDP and diffprivlib do: it does not all come "
@@ -70,6 +72,13 @@ def _namespaces(function: Any) -> list[dict[str, Any]]:
     return [code.__globals__] if hasattr(code, "__globals__") else []
 
 
+def _copy(data: Any) -> Any:
+    if type(data) is list and len(data) > 100:
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            return pickle.loads(pickle.dumps(data))  # tens of times faster than deepcopy
+    return copy.deepcopy(data)
+
+
 class _Player:
     """Runs the mechanism on a tape, quietly, on a copy of its input and within the time."""
 
@@ -79,14 +88,13 @@ class _Player:
         self.rng = np.random.default_rng([seed, 1])
         self.near_zero = NEAR_ZERO * self.rng.uniform(0.5, 1, MAX_DRAWS)
         self.repeatable = False  # many runs of one tape have agreed
-        self.draws_timed = 0  # the most draws for which the time was found to suffice
 
     def play(
         self, data: Any, cells: Floats, other: int = 0, record: bool = False
     ) -> tuple[Floats, list[outputs.Leaf]]:
         if time.monotonic() > self.deadline:
             raise GiveUp("time ran out before the pair was aligned; allow more")
-        call = partial(self._call, copy.deepcopy(data))
+        call = partial(self._call, _copy(data))
         try:
             with redirect_stdout(self.sink), redirect_stderr(self.sink):
                 return self.tape.play(call, cells, self.seed + other, record)  # type: ignore[no-any-return]
@@ -160,20 +168,17 @@ class _FunctionSubject(Subject):
         self.centre = player.near_zero[: self.noise.cells]
         self.call_of_cell = np.repeat(np.arange(len(counts)), counts)
         self.output_rounds = outputs.rounds_of(self.leaves) if rounds else None
-        self._check_time(min(spent))
+        self.one_run = min(spent)
+        self.expect(_LEAST_RUNS)
 
-    def _check_time(self, one_run: float) -> None:
-        player, cells = self.player, self.noise.cells
-        if cells <= player.draws_timed:
-            return
-        left = player.deadline - time.monotonic()
-        # Twice the time left, since one timing is a rough guide.
-        if one_run * (cells + 40) > (MAX_SECONDS if left > sys.float_info.max else 2 * left):
+    def expect(self, runs: int) -> None:
+        left, needed = self.player.deadline - time.monotonic(), self.one_run * runs
+        # Twice the time left, since a timing of two runs is a rough guide.
+        if needed > (MAX_SECONDS if left == math.inf else 2 * left):
             raise GiveUp(
-                f"aligning {cells:,} draws would take about {one_run * (cells + 40):.2g} s; "
-                "allow more time, or audit a smaller size"
+                f"time is too short: alignment needs {runs:,} more runs, or about {needed:.3g} s; "
+                "allow more, or audit a smaller size"
             )
-        player.draws_timed = cells
 
     def run(self, side: int, tapes: Floats) -> Floats:
         results = np.empty((tapes.shape[1], len(self.first[0])))
@@ -207,7 +212,7 @@ class _FunctionSubject(Subject):
         return name
 
     def source(self, cell: int) -> str:
-        return self.draws[0][self.call_of_cell[cell]].source
+        return self.draws[0][int(self.call_of_cell[cell])].source
 
     def rescaled_cells(self) -> Flags:
         first, second = (np.concatenate([draw.scales for draw in side]) for side in self.draws)
@@ -229,7 +234,7 @@ class _FunctionSubject(Subject):
             return None
         # Rare randomness, such as subsampling at 99%, shows only in many runs.
         patience = time.monotonic() + min(0.5, (player.deadline - time.monotonic()) / 4)
-        for other in range(1, _REPEATS if thorough else 17):
+        for other in range(1, _REPEATS * (5 if thorough and self.draws_aside else 1)):
             if not self.draws_aside and time.monotonic() > patience:
                 break
             side = other % 2

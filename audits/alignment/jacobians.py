@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from dpverify.audits.alignment.blocks import MAX_DENSE, Block, Solution, last_columns
-from dpverify.audits.alignment.subject import Noise, NoVerdict
+from dpverify.audits.alignment.subject import Flags, Noise, NoVerdict
 from dpverify.audits.arrays import Floats, Ints
 
 
@@ -31,12 +31,26 @@ class Jacobian:
         """The least shift that moves the outputs by `target`, as far as any shift can."""
         shift, doubt = np.zeros((2, self.noise.cells))
         determined = least = True
-        for label in np.unique(self._labels[0][(target != 0) & (self.sizes > 0)]):
+        moved = (target != 0) & (self.sizes > 0)
+        lone = np.flatnonzero(moved & self._lone)
+        entries = self.matrix.indptr[lone]
+        shift[self.matrix.indices[entries]] = target[lone] / self.matrix.data[entries]
+        doubt[self.matrix.indices[entries]] = np.minimum(1, errors[lone] / np.abs(target[lone]))
+        for label in np.unique(self._labels[0][moved & ~self._lone]):
             rows, cells, block = self._block(label)
             part = block.solve(target[rows] / self.sizes[rows], errors[rows] / self.sizes[rows])
             shift[cells], doubt[cells] = part.shift, part.doubt
             determined, least = determined and part.determined, least and part.least
         return Solution(shift, doubt, determined, least)
+
+    def null_part(self, steps: Floats, outputs: Flags) -> Floats:
+        """The part of these steps that moves nothing, among draws that are idle or in `outputs`."""
+        used = np.bincount(self.matrix.indices, minlength=self.noise.cells) > 0
+        null = np.where(used[:, None], 0, steps)
+        for label in np.unique(self._labels[0][outputs & (self.sizes > 0) & ~self._lone]):
+            _, cells, block = self._block(label)
+            null[cells] = block.null_part(steps[cells])
+        return null
 
     def tails(self) -> Floats:
         """For each output, the scale of its tail: that of its widest draw.
@@ -51,11 +65,6 @@ class Jacobian:
         widest = (abs(self.matrix).power(power) @ owners).max(axis=1).toarray().ravel()
         return np.where(widest > 0, widest ** (1 / power), -self.sizes)
 
-    def influence(self) -> Floats:
-        """For each cell, the largest share that it has in any output's noise."""
-        shares = sparse.diags_array(1 / np.where(self.sizes > 0, self.sizes, 1)) @ abs(self.matrix)
-        return np.asarray(shares.max(axis=0).toarray().ravel())
-
     def widest_cell(self, output: int) -> int:
         return int(np.abs(self.matrix[[output]].toarray()).argmax())
 
@@ -69,6 +78,12 @@ class Jacobian:
         own = last[last >= 0]
         used = np.unique(self.matrix.indices)
         return last if np.array_equal(own, used) else None
+
+    @cached_property
+    def _lone(self) -> Flags:
+        """The outputs that have one draw to themselves, as in a histogram: no solver is needed."""
+        rows, cells = (np.bincount(side, minlength=len(self.sizes)) for side in self._labels)
+        return np.asarray((rows[self._labels[0]] == 1) & (cells[self._labels[0]] == 1))
 
     @cached_property
     def _labels(self) -> tuple[Ints, Ints]:
@@ -132,9 +147,6 @@ class ProductJacobian(Jacobian):
 
     def tails(self) -> Floats:
         return np.outer(np.abs(self.time.tails()), self.space.tails()).ravel()
-
-    def influence(self) -> Floats:
-        return np.outer(self.time.influence(), self.space.influence()).ravel()
 
     def widest_cell(self, output: int) -> int:
         when, where = divmod(output, len(self.space.sizes))

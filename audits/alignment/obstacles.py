@@ -44,9 +44,10 @@ def check_uncovered(attempt: Attempt, shift: Floats) -> None:
     outside = attempt.smooth & (left > slack)
     if not outside.any():
         return
-    # Go far enough to cross any kink between the inputs, and to wake draws that seem idle.
-    reach = np.where(jacobian.influence() > 1e-3, 2 * attempt.unit, 30.0)
-    steps = reach[:, None] * attempt.rng.uniform(-1, 1, (len(reach), 8))
+    # Go far enough to cross any kink between the inputs, or any step that the slopes miss.
+    steps = 2 * attempt.unit * attempt.rng.uniform(-1, 1, (len(shift), 8))
+    if not attempt.subject.built_in:
+        steps = np.hstack([steps, attempt.null_steps()])
     if all(attempt.straight(side, steps)[attempt.smooth].all() for side in (0, 1)):
         output = _first_unsolvable(attempt, int(outside.argmax()))
         raise NoAlignment(

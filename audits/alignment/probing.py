@@ -13,6 +13,7 @@ from dpverify.audits.arrays import Floats
 
 MAX_PROBED = 1_000_000_000  # columns x outputs
 MAX_ENTRIES = 12_000_000  # that are not zero
+_FEW = 16  # up to this many draws, a guess at the structure saves nothing
 _BATCH = 1_000_000  # numbers in one batch of tapes or outputs
 _BACK = 0.6180339887  # irrational, so that two steps over a rounded output never agree by chance
 _EXACT = 1e-11  # a relative error that no better step would improve to any purpose
@@ -59,6 +60,10 @@ def find_slopes(
         product = _measure_product(subject, side, base, gauge, pure, rng)
         if product and (slopes := Slopes(base, gauge, product)).hold(subject, side, rng):
             return slopes
+    if len(base) == len(gauge.smooth) > _FEW:
+        slopes = Slopes(base, gauge, _measure_diagonal(subject, side, base, gauge, pure))
+        if (slopes.jacobian.sizes > 0)[gauge.smooth].all() and slopes.hold(subject, side, rng):
+            return slopes
     jacobian = measure(subject, side, base, gauge, pure)
     return Slopes(base, replace(gauge, smooth=jacobian.sizes > 0), jacobian)
 
@@ -87,6 +92,7 @@ def _columns(
             f"{groups:,} draws times {outputs:,} outputs is past the limit of {MAX_PROBED:,}; "
             "audit a smaller size"
         )
+    subject.expect(groups)
     centre = subject.at(side, base)[rows, None]
     floor = np.where(gauge.smooth, gauge.floor, np.inf)[rows, None]
     lanes = max(1, _BATCH // max(len(base), outputs))
@@ -105,6 +111,16 @@ def _columns(
                 "audit a smaller size"
             )
     return sparse.hstack(parts, format="csc")
+
+
+def _measure_diagonal(
+    subject: Subject, side: int, base: Floats, gauge: Gauge, pure: bool
+) -> Jacobian:
+    """Guess that each output has a draw of its own, which takes one run in all."""
+    moves = subject.at(side, base + gauge.step) - subject.at(side, base)
+    matrix = sparse.diags_array(np.where(gauge.smooth, moves / gauge.step, 0)).tocsr()
+    matrix.eliminate_zeros()
+    return Jacobian(matrix, subject.noise, _rank_tolerance(gauge), pure)
 
 
 def _measure_product(
@@ -164,7 +180,8 @@ def _best_step(errors_at: Callable[[float], Floats]) -> tuple[float, Flags]:
             return 1.0, errors <= _EXACT
     except NoVerdict:
         pass  # a shorter step may still do
-    steps, table = [], []
+    steps: list[float] = []
+    table: list[Floats] = []
     for power in range(-36, 16, 3):
         try:
             errors = np.nan_to_num(errors_at(2.0**power), nan=1.0)

@@ -113,5 +113,5 @@ class Aligner:
                 return None
             shifts = shifts[:, :1]
         error = attempt.in_noise_scales(attempt.errors).max() + 1e-7
-        doubt = np.minimum(1, error / np.maximum(np.abs(shifts[:, 0]), error))
+        doubt = np.minimum(1, error / np.maximum(np.abs(shifts).max(axis=1), error))
         return Alignment(attempt, Solution(shifts[:, 0], doubt, True), tuple(shifts.T[1:]))

@@ -92,6 +92,9 @@ class Subject(ABC):
         """Say so if draws that are not on the tape may shape the output."""
         return None
 
+    def expect(self, runs: int) -> None:  # noqa: B027
+        """Raise `GiveUp` now if there is no time for this many runs."""
+
     def at(self, side: int, tape: Floats) -> Floats:
         """The outputs for one tape."""
         return self.run(side, tape[:, None])[:, 0]

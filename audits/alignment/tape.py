@@ -49,7 +49,7 @@ class Tape(np.random.Generator):
         if seed != self._seed:
             self._seed, self._state = seed, np.random.PCG64(seed).state
         self.bit_generator.state = self._state
-        np.random.set_bit_generator(self.bit_generator)  # type: ignore[no-untyped-call,unused-ignore]
+        np.random.set_bit_generator(self.bit_generator)  # type: ignore[attr-defined,unused-ignore]
         self.cells, self.position, self.calls = cells, 0, []
         self.draws = [] if record else None
         try:
@@ -137,7 +137,7 @@ class Tape(np.random.Generator):
             yield
 
     def _switch(self, real: Callable[..., Any], player: Callable[..., Any]) -> Callable[..., Any]:
-        """A module imported during a run may keep a stand-in, which must then act as the real one."""
+        """A module imported during a run may keep a stand-in, which must outlive the audit."""
 
         def stand_in(*arguments: Any, **keywords: Any) -> Any:
             return (real if self.cells is None else player)(*arguments, **keywords)

@@ -38,7 +38,8 @@ def judge(alignment: Alignment, claim: Claim) -> Verdict:
     allowed = allowance(claim)[1] + 1e-12
     shifts = [solution.shift, *alignment.adaptive]
     options = [_without_dust(noise.charges(shift)) for shift in shifts]
-    options_by_size = sorted(options, key=lambda c: np.linalg.norm(c, 1 + noise.gaussian.any()))
+    power = 2 if noise.gaussian.any() else 1
+    options_by_size = sorted(options, key=lambda option: float((option**power).sum()))
     charges = options_by_size[-1]
     bill = Bill.of(noise, charges)
     if not charges.any() and attempt.in_noise_scales(attempt.errors).max() > TOLERANCE:
@@ -63,8 +64,10 @@ def judge(alignment: Alignment, claim: Claim) -> Verdict:
         return inform("the outputs do not determine the draws, so the cost overstates the loss")
     if not pure and not solution.least:
         return inform("Laplace and Gaussian draws share an output, so the cost overstates the loss")
-    # A pure claim fails if it fails at the zero tape; any other must fail at every tape tried.
-    sure = (options[0] if pure else options_by_size[0]) * (1 - solution.doubt)
+    # Where the shift varies, a pure claim fails if it fails at the zero tape, or at any tape that
+    # shifts a single draw. Other claims average over tapes, so they must fail at every one tried.
+    at_worst = charges if np.count_nonzero(charges) == 1 else options[0]
+    sure = (at_worst if pure else options_by_size[0]) * (1 - solution.doubt)
     low = Bill.of(noise, sure).over(1 + TOLERANCE + 4 * attempt.slopes.gauge.precision)
     if low.price(claim, upper=False) <= allowed:
         if price <= allowed * (1 + _UNSURE) and not alignment.adaptive:
@@ -133,8 +136,11 @@ def _growth(bill: Bill, claim: Claim) -> float | None:
     high = 2.0
     while bill.over(high).price(claim) > allowed:
         high *= high
-    excess = lambda log_factor: bill.over(math.exp(log_factor)).price(claim) - allowed  # noqa: E731
-    return math.exp(optimize.brentq(excess, 0, math.log(high), xtol=1e-7))
+
+    def excess(log_factor: float) -> float:
+        return bill.over(math.exp(log_factor)).price(claim) - allowed
+
+    return math.exp(optimize.brentq(excess, 0, math.log(high), xtol=1e-6))
 
 
 def _payers(verdict: Verdict, claim: Claim) -> dict[str, float]:

@@ -1,0 +1,26 @@
+"""No correct mechanism is accused, and each faulty one is, with its diagnosis."""
+
+import pytest
+
+from dpverify.audits.alignment import align_function
+from tests.audits.alignment_zoo import CORRECT, FAULTY
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_correct_code_is_not_accused(name):
+    case = CORRECT[name]
+    for seed in range(2):
+        finding = align_function(case.function, [case.pair], case.claim, seed=seed)
+        assert finding.status in case.expected.split(), finding.reason
+        assert finding.growth is None
+        assert "\n" not in finding.reason
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_faulty_code_is_diagnosed(name):
+    case = FAULTY[name]
+    epsilon, phrase = case.expected
+    finding = align_function(case.function, [case.pair], case.claim, seed=0)
+    assert finding.status == "exceeded", finding.reason
+    assert finding.epsilon == pytest.approx(epsilon, rel=2e-5)
+    assert phrase in finding.reason

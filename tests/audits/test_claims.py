@@ -1,0 +1,66 @@
+import math
+
+import pytest
+from scipy import integrate, stats
+
+from dpverify.audits.claims import (
+    ZCDP,
+    ApproxDP,
+    GaussianDP,
+    PureDP,
+    claim_to_json,
+    gaussian_delta,
+    gaussian_epsilon,
+    gaussian_mu,
+    make_claim,
+)
+from dpverify.audits.errors import InputError
+
+
+@pytest.mark.parametrize("claim", [PureDP(0), ApproxDP(1, 1e-6), GaussianDP(0.5), ZCDP(2)])
+def test_claims_survive_json(claim):
+    assert make_claim(**claim_to_json(claim)) == claim
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"epsilon": 1, "mu": 1},
+        {"mu": 1, "delta": 1e-6},
+        {"epsilon": -1},
+        {"epsilon": math.nan},
+        {"epsilon": True},
+        {"epsilon": "1"},
+        {"rho": math.inf},
+        {"epsilon": 1, "delta": 1},
+        {"epsilon": 1, "delta": -1e-6},
+    ],
+)
+def test_bad_claims_are_refused(keywords):
+    with pytest.raises(InputError):
+        make_claim(**keywords)
+
+
+@pytest.mark.parametrize(("mu", "epsilon"), [(0.2, 1), (1, 0), (3, 10)])
+def test_delta_is_the_hockey_stick_divergence(mu, epsilon):
+    def excess(x):
+        return stats.norm.pdf(x, mu) - math.exp(epsilon) * stats.norm.pdf(x)
+
+    area, _ = integrate.quad(excess, epsilon / mu + mu / 2, 30, epsabs=0)
+    assert gaussian_delta(mu, epsilon) == pytest.approx(area, rel=1e-7)
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 1, 30])
+@pytest.mark.parametrize("delta", [1e-12, 1e-6, 0.1])
+def test_conversions_agree_with_dp_accounting(epsilon, delta):
+    from dp_accounting import get_sigma_gaussian
+
+    mu = gaussian_mu(epsilon, delta)
+    assert mu == pytest.approx(1 / get_sigma_gaussian(epsilon, delta), rel=1e-7)
+    assert gaussian_epsilon(mu, delta) == pytest.approx(epsilon, rel=1e-9)
+
+
+def test_the_edges():
+    assert gaussian_epsilon(0, 0) == gaussian_epsilon(0.01, 0.5) == gaussian_mu(1, 0) == 0
+    assert gaussian_epsilon(1, 0) == gaussian_epsilon(math.inf, 0.1) == math.inf
