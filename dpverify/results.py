@@ -33,6 +33,7 @@ class Report:
     alignment: AlignmentFinding | None
     command: str  # reproduces this audit
     notes: tuple[str, ...] = ()
+    float_bits: bool = False  # whether low bits could change the verdict
 
     @property
     def verdict(self) -> Literal["violation", "miscalibrated", "not_refuted"]:

@@ -44,7 +44,8 @@ def simulate(
     `aggregator`, `noise`, `geometry`, `actions`, `batch`, `restarts`, `eta`, `gamma`, `fault`.
     """
     table = as_numbers("losses", losses, 2)
-    engine = Engine(assemble(make_spec(learner, *table.shape, epsilon, delta, **options)))
+    rounds, dim = table.shape
+    engine = Engine(assemble(make_spec(learner, rounds, dim, epsilon, delta, **options)))
     engine.recipe.domain.losses.require(table)
     count, workers = checks.whole("trials", trials), checks.threads(jobs)
     if count * table.size > MOST_CELLS:

@@ -1,4 +1,4 @@
-"""What is kept of each round. `out` has a row for each trial, and may have fewer rows than lanes."""
+"""What is kept of each round. `out` has a row a trial, which may be fewer than the lanes."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias

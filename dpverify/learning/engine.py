@@ -107,7 +107,7 @@ class Engine:
         return Supply(plan.draw, sources[0], self.recipe.toss, sources[1])
 
     def tape_supply(self, tape: Floats, coins: Floats) -> Supply:
-        """Play given unit draws, shaped (vectors, width, lanes), and coins (steps, coins, lanes)."""
+        """Play unit draws shaped (vectors, width, lanes), and coins (steps, coins, lanes)."""
         draw = noise.gaussian_tape if self.recipe.noise.law == "gaussian" else noise.tape
         if self.premixed:
             tape, draw = toeplitz_noise(tape, self.recipe.noise.padded), noise.tape

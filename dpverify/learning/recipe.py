@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from dpverify.audits.arrays import Floats
-from dpverify.kernels import noise
 from dpverify.kernels.block import Stage, idle
-from dpverify.kernels.noise import Draw
+from dpverify.kernels.noise import Draw, uniform
 from dpverify.learning.aggregation import Noise
 from dpverify.learning.domains import Domain
 from dpverify.learning.geometry import Geometry
@@ -54,7 +53,7 @@ class Recipe:
     memory: int = 0
     work: int = 2
     coins: int = 0
-    toss: Draw = noise.uniform
+    toss: Draw = uniform
     hold: int = 1
     table: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     forward: Stage = idle

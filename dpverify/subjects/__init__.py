@@ -1,0 +1,1 @@
+"""Present learners to the audits: as pairs, as scores to count, and as programs to align."""

@@ -1,0 +1,113 @@
+"""A built-in learner as a candidate for the sampling audit. Trials are scored inside the kernel."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from dpverify.audits.arrays import Floats, Ints
+from dpverify.audits.errors import InputError
+from dpverify.audits.findings import Pair
+from dpverify.kernels import sinks
+from dpverify.learning.devices import open_engine
+from dpverify.learning.engine import Engine, plain_watch
+from dpverify.learning.recipe import Spec
+from dpverify.subjects.scores import KIND, Score, fit_score
+
+MOST_WATCHED = 256  # rounds scored; later plays add little, and cost as much
+_FITTING_TRIALS, _FITTING_CELLS = 1 << 15, 1 << 21
+
+
+def plays_are_weights(engine: Engine) -> bool:
+    """Whether plays are smooth weights on the simplex, whose logarithms are linear in the noise."""
+    return engine.recipe.domain.name.endswith("simplex") and not engine.recipe.coins
+
+
+@dataclass(frozen=True, eq=False)
+class LearnerCandidate:
+    spec: Spec
+    pair: Pair
+    device: str = "cpu"
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return open_engine(self.spec, self.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LearnerCandidate, (self.spec, self.pair, self.device)
+
+    @property
+    def watched(self) -> int:
+        return min(self.spec.rounds, MOST_WATCHED)
+
+    @property
+    def chunk(self) -> int:
+        return self._engine.chunk(self.watched, self._engine.lanes(1 << 40))
+
+    def _direction(self) -> Floats:
+        """The change in the losses, as a contrast where a common shift does not show."""
+        change = np.asarray(self.pair.b - self.pair.a).sum(axis=0)
+        if self._engine.recipe.domain.name.endswith("simplex"):
+            change = change - change.mean()
+        return np.asarray(change / (np.abs(change).max() or 1.0))
+
+    def fit(self, trials: int, seed: SeedSequence) -> tuple["LearnerProbe", int]:
+        count = max(2, min(trials, _FITTING_TRIALS, _FITTING_CELLS // self.watched))
+        engine = open_engine(self.spec)
+        direction, logarithmic = self._direction(), plays_are_weights(engine)
+        watch = plain_watch(self.watched)._replace(direction=direction, logarithmic=logarithmic)
+        summaries = np.empty((2, count, self.watched, 1))
+        for losses, out in zip((self.pair.a, self.pair.b), summaries, strict=True):
+            engine.run(losses, count, engine.lanes(count), seed, sinks.summaries, watch, out)
+        score = fit_score(summaries[0, ..., 0], summaries[1, ..., 0], direction, logarithmic)
+        return LearnerProbe(self, score), count
+
+    def restore(self, score: dict[str, Any]) -> "LearnerProbe":
+        try:
+            probe = LearnerProbe(self, Score(**{key: score[key] for key in score if key != "kind"}))
+            shape = (len(probe.watch.weights), *probe.watch.direction.shape)
+            if score["kind"] != KIND or shape != (self.watched, self.spec.dim):
+                raise ValueError
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            raise InputError(
+                "the stored score does not fit this learner; run the audit again"
+            ) from None
+        return probe
+
+
+@dataclass(frozen=True, eq=False)
+class LearnerProbe:
+    candidate: LearnerCandidate
+    score: Score
+
+    @property
+    def bins(self) -> int:
+        return sinks.BINS
+
+    @cached_property
+    def watch(self) -> sinks.Watch:
+        return self.score.watch()
+
+    def count(self, side: int, trials: int, seed: SeedSequence) -> Ints:
+        engine, pair = self.candidate._engine, self.candidate.pair
+        counts = np.zeros(sinks.BINS, dtype=np.int64)
+        losses = pair.b if side else pair.a
+        engine.run(
+            losses, trials, engine.lanes(trials), seed, sinks.score, self.watch, counts=counts
+        )
+        return counts
+
+    def describe(self, low: int, high: int) -> str:
+        limits = [f"at least {self.score.edge(low):.4g}"] * (low > 0)
+        limits += [f"below {self.score.edge(high):.4g}"] * (high < sinks.BINS)
+        seen = "log-odds of the plays" if self.score.logarithmic else "plays"
+        rounds = len(self.score.linear)
+        return (
+            f"a likelihood-ratio score of the {seen} in rounds 1 to {rounds} is "
+            f"{' and '.join(limits) or 'any value'}"
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return self.score.to_json()
