@@ -7,7 +7,7 @@ from typing import Any
 import dpverify
 from dpverify.audits.errors import InputError
 from dpverify.gates.kinds import require_a_test
-from dpverify.gates.limits import bound_limit, judge
+from dpverify.gates.limits import bound_limit, judge, worst_regret
 from dpverify.gates.schema import FEWEST_REGRET_TRIALS
 from dpverify.pytest_plugin import overrides
 from dpverify.results import RegretReport, Report
@@ -46,7 +46,8 @@ def assert_regret_at_most(
         if row.trials < FEWEST_REGRET_TRIALS:
             raise InputError(f"a test of regret needs trials={FEWEST_REGRET_TRIALS} or more")
         alpha = (1 - confidence) / len(report.rows)
-        status, reason = judge(report, row, bound_limit(bound, row), alpha)
+        worst = worst_regret(report, row, options | {"losses": losses})
+        status, reason = judge(row, bound_limit(bound, row), alpha, worst)
         reason = f"{row.learner} at epsilon = {row.epsilon:g}: {reason}"
         if status == "error":
             raise InputError(reason)

@@ -69,7 +69,7 @@ def write_witness(report: Report, path: str | Path) -> None:
         "confidence": report.confidence,
         "seed": report.seed,
         "command": report.command,
-        "float_bits": "--float-bits" in report.command or "float_bits=True" in report.command,
+        "float_bits": report.float_bits,
         "packages": _versions(),
         "alignment": aligned,
         "sampling": sampled,

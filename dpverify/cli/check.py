@@ -1,7 +1,9 @@
 """Run the gates declared under [tool.dpverify] in pyproject.toml."""
 
 import argparse
-import json
+
+from dpverify.audits.errors import InputError
+from dpverify.cli import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,24 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time", type=float, metavar="SECONDS", help="the budget of all gates together")
     add("--jobs", type=int, help="threads or worker processes")
     add("--witness", metavar="FOLDER", help="write a witness for each failed privacy gate here")
-    add("--html", metavar="FILE", help="write a page with charts")
-    add("--junit", metavar="FILE", help="write JUnit XML")
-    add("--markdown", metavar="FILE", help="write a summary for a pull request")
-    add("--json", action="store_true", help="print one JSON object")
+    flags.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Return 1 if a gate failed. If none did but one could not be judged, that is an error."""
-    import contextlib
-    import sys
-
-    from dpverify.audits.errors import InputError
     from dpverify.gates import check
 
-    names = "only seed time jobs update_baseline witness html junit markdown"
-    with contextlib.redirect_stdout(sys.stderr):  # users' code may print
-        report = check(args.config, **{name: getattr(args, name) for name in names.split()})
-    print(json.dumps(report.to_json(), allow_nan=False) if args.json else report)
+    with flags.quiet_stdout():
+        report = check(**flags.keywords(args, *flags.PAGES))
+    args.witness = None  # those are written already, one a gate
+    flags.show(report, args)
     if report.status == "error":
         gate = next(gate for gate in report.gates if gate.status == "error")
         raise InputError(f"{gate.name} could not be judged: {gate.reason.splitlines()[0]}")

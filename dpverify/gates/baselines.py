@@ -18,7 +18,17 @@ VERSION = 1
 _UPDATE = "run dpverify check --update-baseline, and commit the file"
 
 # What fixes the problem being solved. The rest describes the code, which is free to change.
-_PROBLEM = ("losses", "rounds", "dim", "epsilon", "delta", "bandit", "target", "error_cap", "clip")
+_PROBLEM = (
+    "losses",
+    "rounds",
+    "dim",
+    "epsilon",
+    "delta",
+    "bandit",
+    "geometry",
+    "target",
+    "error_cap",
+)
 
 
 @dataclass(frozen=True)

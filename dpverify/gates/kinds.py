@@ -12,7 +12,7 @@ import dpverify
 from dpverify.audits.errors import InputError
 from dpverify.gates.baselines import Baseline, problem_of
 from dpverify.gates.config import Gate
-from dpverify.gates.limits import Limit, bound_limit, judge
+from dpverify.gates.limits import Limit, bound_limit, judge, worst_regret
 from dpverify.gates.results import GateResult, Status
 from dpverify.gates.schema import FEWEST_REGRET_TRIALS
 from dpverify.readers import read_input
@@ -24,7 +24,7 @@ DEFAULT_TOLERANCE = 0.1
 
 _MOST_REGRET_TRIALS = 2000
 _ORDER = ("failed", "error", "passed")  # of several comparisons, a gate reports the first
-_NOT_FOR_REGRET = ("bound", "baseline", "tolerance", "exponent")
+_JUDGING = ("bound", "baseline", "tolerance", "exponent")
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,20 @@ def require_a_test(report: Report) -> None:
         raise InputError(f'too weak ever to fail: {reason}. Use the method "sampling" or "all"')
 
 
+def _keywords(gate: Gate) -> dict[str, Any]:
+    """The gate's options as `audit` and `regret` take them."""
+    options = {key: value for key, value in gate.options.items() if key not in _JUDGING}
+    for key in ("around", "actions"):
+        if isinstance(options.get(key), str):
+            options[key] = read_input(options[key])
+    return options
+
+
 def privacy_gate(gate: Gate, share: Share) -> GateResult:
     """Fail if an audit refutes the claim."""
-    options = dict(gate.options)
+    options = _keywords(gate)
     if "inputs" in options:
         options["a"], options["b"] = map(read_input, options.pop("inputs"))
-    if isinstance(options.get("around"), str):
-        options["around"] = read_input(options["around"])
     if "samples" not in options:
         options["time"] = share.seconds
     report = dpverify.audit(
@@ -67,8 +74,7 @@ def privacy_gate(gate: Gate, share: Share) -> GateResult:
 
 
 def _measure(gate: Gate, share: Share, **changes: Any) -> RegretReport:
-    options = {key: value for key, value in gate.options.items() if key not in _NOT_FOR_REGRET}
-    options |= {"jobs": share.jobs, **changes}
+    options: dict[str, Any] = _keywords(gate) | {"jobs": share.jobs, **changes}
     if "trials" not in options:
         # The size comes from a timed pilot whose regrets are thrown away. The first run compiles.
         dpverify.regret(**options, trials=2, seed=share.seed + 1)
@@ -105,7 +111,8 @@ def regret_gate(gate: Gate, share: Share, baseline: Baseline | None) -> GateResu
         )
     if "bound" in gate.options or not baseline:
         limits.append(bound_limit(gate.options.get("bound"), row))
-    outcomes = [(*judge(report, row, each, share.alpha / len(limits)), each) for each in limits]
+    worst = worst_regret(report, row, _keywords(gate))
+    outcomes = [(*judge(row, each, share.alpha / len(limits), worst), each) for each in limits]
     status, reason, limit = min(outcomes, key=lambda outcome: _ORDER.index(outcome[0]))
     return GateResult(gate.name, gate.kind, status, reason, (report,), limit=limit.value)
 
@@ -133,7 +140,8 @@ def growth_gate(gate: Gate, share: Share) -> GateResult:
             factor * first.standard_error,
             first.trials,
         )
-        status, reason = judge(long, long.rows[0], limit, share.alpha / (len(horizons) - 1))
+        worst = worst_regret(long, long.rows[0], _keywords(gate) | {"rounds": long.rounds})
+        status, reason = judge(long.rows[0], limit, share.alpha / (len(horizons) - 1), worst)
         if long.regret > 0:
             slope = math.log(long.regret / first.regret, long.rounds / short.rounds)
             span = f"from {short.rounds:,} to {long.rounds:,} rounds"

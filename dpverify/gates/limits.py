@@ -2,13 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from scipy import special
 
 from dpverify.audits.errors import InputError
 from dpverify.gates.results import Status
+from dpverify.learning import domains
+from dpverify.learning.assembly import assemble, make_spec
+from dpverify.learning.catalogue import LEARNERS
+from dpverify.losses import gather
 from dpverify.reports.words import figure
 from dpverify.results import RegretReport, RegretRow
+
+_READING = ("rounds", "dim", "target", "error_cap", "clip")
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,20 @@ def bound_limit(bound: float | str | None, row: RegretRow) -> Limit:
     return Limit(row.bound, f"the theorem's bound {figure(row.bound)}")
 
 
+def worst_regret(report: RegretReport, row: RegretRow, options: dict[str, Any]) -> float:
+    """The regret of playing the costliest decision in every round of `regret(**options)`."""
+    if row.learner in LEARNERS:
+        shape = {key: options[key] for key in ("geometry", "actions") if key in options}
+        domain = assemble(make_spec(row.learner, 2, report.dim, math.inf, **shape)).recipe.domain
+    else:
+        domain = domains.find(options.get("geometry") or "simplex", report.dim)
+    reading = {key: options[key] for key in _READING if key in options}
+    losses = gather(options.get("losses"), lambda dim: domain.losses, **reading).values
+    blocks = (losses[start : start + 65_536] for start in range(0, len(losses), 65_536))
+    most = -sum(domain.least_loss(-block).sum() for block in blocks)
+    return float(most - domain.least_loss(losses.sum(axis=0)[None])[0])
+
+
 def threshold(row: RegretRow, limit: Limit, alpha: float) -> float:
     """The mean that a learner exactly at the limit exceeds with chance `alpha`.
 
@@ -47,15 +68,14 @@ def threshold(row: RegretRow, limit: Limit, alpha: float) -> float:
     )
 
 
-def judge(report: RegretReport, row: RegretRow, limit: Limit, alpha: float) -> tuple[Status, str]:
-    """The outcome, with its reason."""
+def judge(row: RegretRow, limit: Limit, alpha: float, worst: float) -> tuple[Status, str]:
+    """The outcome, with its reason. `worst` is the most regret that any play could have."""
     if not math.isfinite(row.regret + row.standard_error):
         return "failed", f"regret is {row.regret}: some plays are not finite numbers"
     measured = f"regret {figure(row.regret)} (standard error {figure(row.standard_error, 2)})"
     highest = threshold(row, limit, alpha)
     if row.regret > highest:
         return "failed", f"{measured} is over {limit.words}"
-    worst = report.regret_worst
     if highest >= worst:
         cure = "raise trials" if limit.value < worst else "tighten it, or use more rounds"
         return "error", (

@@ -73,14 +73,20 @@ _LEARNER = {
     "aggregator": _TEXT,
     "noise": _TEXT,
     "bandit": _FLAG,
+    "geometry": _TEXT,
+    "actions": _ANY,
+    "batch": Rule('a whole number, or "auto"', lambda v: v == "auto" or _whole(1).holds(v)),
+    "restarts": _FLAG,
+    "eta": _POSITIVE,
+    "gamma": _SIZE,
+    "target": _TEXT,
+    "error-cap": _POSITIVE,
+    "clip": _FLAG,
 }
 _MEASURED = {**_LEARNER, "learner": _TEXT, "trials": _whole(FEWEST_REGRET_TRIALS)}
 GATES = {
     "regret": {
         **_MEASURED,
-        "target": _TEXT,
-        "error-cap": _POSITIVE,
-        "clip": _FLAG,
         "bound": Rule('a number, or "theorem"', lambda value: _real(value) or value == "theorem"),
         "baseline": _FLAG,
         "tolerance": _SIZE,
@@ -112,6 +118,7 @@ GATES = {
         "special-values": _FLAG,
         "method": _one_of("sampling", "alignment", "all"),
         "float-bits": _FLAG,
+        "secure": _FLAG,
         "trials": _whole(1),
     },
 }

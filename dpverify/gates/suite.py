@@ -40,7 +40,8 @@ def run_suite(
     even = kinds.Share(
         suite.false_alarm_rate / len(names), suite.time / len(gates), seed, suite.jobs
     )
-    results, notes = [], []
+    results: list[GateResult] = []
+    notes: list[str] = []
 
     with contextlib.chdir(suite.path.parent), progress("check", len(gates), "gates") as bar:
         stored = _baselines(suite, gates, even, update_baseline, notes)
