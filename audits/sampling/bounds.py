@@ -1,6 +1,9 @@
 """From the counts of one event to a lower bound on the privacy loss."""
 
-import math
+from bisect import bisect
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,8 @@ from dpverify.audits.claims import ZCDP, ApproxDP, Claim, GaussianDP, PureDP
 # Every order gives a valid bound on rho, so the grid affects power only.
 RENYI_ORDERS = 1 + np.geomspace(1e-3, 1e3, 43)
 MOST_TRIALS = 10**15
+BANDS = 5
+ROOM = 1 - 1e-5  # asking for slightly less than alpha leaves room for rounding in the inverse
 
 
 def lower_limit(hits: int, trials: int, alpha: float) -> float:
@@ -33,8 +38,7 @@ def _limit(hits: int, trials: int, alpha: float, upper: bool) -> float:
     step = 1 if upper else -1
     count = hits
     while count < trials if upper else count > 0:
-        # Asking for slightly less than alpha leaves room for rounding in the inverse.
-        limits = proportion_confint(count, trials, 2 * alpha * (1 - 1e-5), method="beta")
+        limits = proportion_confint(count, trials, 2 * alpha * ROOM, method="beta")
         limit = float(limits[upper])
         for chance in (limit, float(np.nextafter(limit, float(upper)))):
             tail = binom.cdf(hits, trials, chance) if upper else binom.sf(hits - 1, trials, chance)
@@ -44,11 +48,6 @@ def _limit(hits: int, trials: int, alpha: float, upper: bool) -> float:
         count += step
         step *= 2
     return float(upper)
-
-
-def limits(hits: int, other_hits: int, trials: int, alpha: float) -> tuple[float, float]:
-    """A floor under the first chance and a cap on the second; both hold but for `alpha`."""
-    return lower_limit(hits, trials, alpha / 2), upper_limit(other_hits, trials, alpha / 2)
 
 
 def claimed(claim: Claim) -> tuple[str, float]:
@@ -89,24 +88,38 @@ def _renyi_rate(p: Floats, q: Floats) -> Floats:
     return np.asarray((np.logaddexp(heads, tails) / (order * (order - 1))).max(axis=0))
 
 
-def bound(claim: Claim, hits: int, other_hits: int, trials: int, alpha: float) -> float:
-    """The certified loss in the claim's unit. It passes the truth with chance at most `alpha`."""
-    return max(0.0, float(loss(claim, *limits(hits, other_hits, trials, alpha))))
+@dataclass(frozen=True)
+class Level:
+    """An error rate, and how it is spent on the two chances of an event."""
 
+    alpha: float
+    independent: bool = True  # the runs on one input are independent of those on the other
 
-def ceiling(claim: Claim, trials: int, alpha: float) -> float:
-    """The bound that perfect separation would give."""
-    missed = -math.expm1(math.log(alpha / 2 * (1 - 1e-5)) / trials)
-    return max(0.0, float(loss(claim, 1 - missed, missed)))
+    def splits(self) -> list[tuple[float, float]]:
+        """Pairs of levels, for the floor under one chance and the cap on the other.
 
+        But for `alpha`, some pair's limits both hold. Half of alpha covers the cap failing at
+        level alpha / 2. The rest is shared among bands of the cap's p-value: independent samples
+        are seldom both extreme, so where the cap is nearly breached the floor can be tight.
+        """
+        if not self.independent:
+            return [(self.alpha / 2, self.alpha / 2)]
+        edges = [(self.alpha / 2) ** (1 - band / BANDS) for band in range(BANDS + 1)]
+        share = self.alpha / 2 / BANDS
+        return [(min(0.5, share / (high - low)), min(0.5, low)) for low, high in pairwise(edges)]
 
-def trials_to_refute(claim: Claim, alpha: float) -> int:
-    """The smallest certifying sample that could refute the claim, or `MOST_TRIALS`."""
-    low, high = 0, MOST_TRIALS
-    while high - low > 1:
-        middle = (low + high) // 2
-        if ceiling(claim, middle, alpha) > claimed(claim)[1]:
-            high = middle
-        else:
-            low = middle
-    return high
+    def bound(self, claim: Claim, hits: tuple[int, int], trials: int) -> float:
+        """The certified loss in the claim's unit, from the likelier side's hits and the other's."""
+        floors = [lower_limit(hits[0], trials, level) for level, _ in self.splits()]
+        caps = [upper_limit(hits[1], trials, level) for _, level in self.splits()]
+        return max(0.0, float(loss(claim, floors, caps).min()))
+
+    def ceiling(self, claim: Claim, trials: int) -> float:
+        """The bound that perfect separation would give."""
+        missed = -np.expm1(np.log(np.array(self.splits()) * ROOM) / trials)
+        return max(0.0, float(loss(claim, 1 - missed[:, 0], missed[:, 1]).min()))
+
+    def trials_to_refute(self, claim: Claim) -> int:
+        """The smallest certifying sample that could refute the claim, or `MOST_TRIALS`."""
+        size = claimed(claim)[1]
+        return 1 + bisect(range(1, MOST_TRIALS), size, key=partial(self.ceiling, claim))

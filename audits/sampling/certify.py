@@ -1,6 +1,7 @@
 """Count a fixed event on a fresh sample, and say what the counts show."""
 
 import math
+from dataclasses import replace
 
 from scipy import special
 
@@ -28,26 +29,28 @@ def certify(ledger: Ledger, choice: Choice) -> SamplingFinding:
     scores = [each.score for each in tests if each]
     draw = ledger.draw(source, _plan(ledger, source, scores), 32, paired=False)
     looks = _looks(draw, settings.stop_early, settings.seconds is not None)
-    early_alpha = (1 - settings.confidence) * EARLY_SHARE / max(1, len(looks) - 1)
+    early = replace(
+        ledger.level, alpha=(1 - settings.confidence) * EARLY_SHARE / max(1, len(looks) - 1)
+    )
 
     def is_refuted(counts: list[Ints], trials: int) -> bool:
         hits = test.cut.hits(counts[0])
         return (
             settings.stop_early
             and float(bounds.loss(claim, hits[0] / trials, hits[1] / trials)) > size
-            and bounds.bound(claim, *hits, trials, early_alpha) > size
+            and early.bound(claim, hits, trials) > size
         )
 
     # A little grace, as falling back to an earlier look costs more than a late finish.
     grace = max(0.1 * (settings.seconds or 0), 0.5, 1.5 * ledger.needed * ledger.pace(source))
     allowed = max(0, ledger.seconds_left) + grace
     counts, trials = ledger.count(source, scores, draw, allowed, looks, is_refuted)
-    alpha = ledger.alpha if trials == draw.stop else early_alpha
-    if not trials or bounds.ceiling(claim, trials, alpha) <= size:
+    level = ledger.level if trials == draw.stop else early
+    if not trials or level.ceiling(claim, trials) <= size:
         raise ledger.too_slow(source)
 
     hits = test.cut.hits(counts[0])
-    lower = bounds.bound(claim, *hits, trials, alpha)
+    lower = level.bound(claim, hits, trials)
     stopped = trials < draw.stop and settings.stop_early and lower > size
     if trials < draw.stop and not stopped:
         ledger.notes.append(
@@ -59,7 +62,7 @@ def certify(ledger: Ledger, choice: Choice) -> SamplingFinding:
     words = source.describe(test.score, test.cut.low, test.cut.high)
     return SamplingFinding(
         refuted=lower > size,
-        epsilon_lower=bounds.bound(bounds.in_epsilon(claim), *hits, trials, alpha),
+        epsilon_lower=level.bound(bounds.in_epsilon(claim), hits, trials),
         pair=source.pair,
         event=Event(words, test.score, test.cut.low, test.cut.high, "b" if test.cut.side else "a"),
         hits_a=hits_a,
@@ -68,12 +71,12 @@ def certify(ledger: Ledger, choice: Choice) -> SamplingFinding:
         trials=ledger.spent,
         histogram_a=tuple(counts[0][0].tolist()),
         histogram_b=tuple(counts[0][1].tolist()),
-        ceiling=bounds.ceiling(bounds.in_epsilon(claim), trials, alpha),
-        blind_spot=_blind_spot(ledger, choice, hits, trials, alpha),
+        ceiling=level.ceiling(bounds.in_epsilon(claim), trials),
+        blind_spot=_blind_spot(ledger, choice, hits, trials, level),
         curve_lower=None if unit == "epsilon" else lower,
         pairs_tried=choice.pairs_tried,
         stopped_early=stopped,
-        float_bits=low_bits and _low_bits_line(claim, low_bits, test, counts, trials, alpha),
+        float_bits=low_bits and _low_bits_line(claim, low_bits, test, counts, trials, level),
         notes=tuple(ledger.notes),
     )
 
@@ -113,13 +116,13 @@ def _looks(draw: Draw, stop_early: bool, timed: bool) -> list[int]:
 
 
 def _low_bits_line(
-    claim: Claim, low_bits: Test, test: Test, counts: list[Ints], trials: int, alpha: float
+    claim: Claim, low_bits: Test, test: Test, counts: list[Ints], trials: int, level: bounds.Level
 ) -> str | None:
     unit, size = bounds.claimed(claim)
     hits = low_bits.cut.hits(counts[-1])
-    lower = bounds.bound(claim, *hits, trials, alpha)
+    lower = level.bound(claim, hits, trials)
     # Low bits echo an ordinary leak too, so they are blamed only where they show more than it.
-    ordinary = bounds.bound(claim, *test.cut.hits(counts[0]), trials, alpha)
+    ordinary = level.bound(claim, test.cut.hits(counts[0]), trials)
     if lower <= size or (low_bits != test and lower <= ordinary):
         return None
     hits_a, hits_b = hits[:: -1 if low_bits.cut.side else 1]
@@ -130,28 +133,27 @@ def _low_bits_line(
 
 
 def _blind_spot(
-    ledger: Ledger, choice: Choice, hits: tuple[int, int], trials: int, alpha: float
+    ledger: Ledger, choice: Choice, hits: tuple[int, int], trials: int, level: bounds.Level
 ) -> str:
     claim = ledger.claim
     unit, size = bounds.claimed(claim)
-    lower = bounds.bound(claim, *hits, trials, alpha)
+    lower = level.bound(claim, hits, trials)
     if lower > size:
-        top = bounds.ceiling(claim, trials, alpha)
+        top = level.ceiling(claim, trials)
         return (
             f"The true loss may be far larger: {trials:,} certifying trials cannot show "
             f"{unit} above {top:.3g}."
         )
     # An output that only one input gives must turn up in the search, then often enough to certify.
-    rarity = min(trials / (2 * ledger.needed), (choice.runs or math.inf) / 10)
+    rarity = min(trials / (2 * ledger.needed), (choice.runs or math.inf) / 50)
     delta = bounds.in_epsilon(claim).delta
     rarity = min(rarity, 0.5 / delta) if delta else rarity
     elsewhere = "any leak on other inputs or in events not tried"
     if rarity >= 2:
         elsewhere += f", or in under about 1 run in {float(f'{rarity:.1g}'):,.0f}"
     # Widening the limits by 1.3 standard errors gives the bound that nine runs in ten would reach.
-    dependable = bounds.bound(
-        claim, *hits, trials, 2 * special.ndtr(special.ndtri(alpha / 2) - 1.3)
-    )
+    wider = replace(level, alpha=special.ndtr(special.ndtri(level.alpha) - 1.3))
+    dependable = wider.bound(claim, hits, trials)
     if dependable <= 0:
         return (
             "This run could hardly tell the inputs apart, so it puts no limit on how much noise "

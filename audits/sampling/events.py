@@ -7,12 +7,13 @@ from scipy import special
 
 from dpverify.audits.arrays import Floats, Ints
 from dpverify.audits.claims import Claim
-from dpverify.audits.sampling.bounds import loss
+from dpverify.audits.sampling.bounds import Level, loss
 
 # How many standard errors to distrust the choosing sample by. There are far more inner runs of
 # bins than tails, so the best of them owes more to luck.
-TAIL_CAUTION = 1.3
-INNER_CAUTION = 2.4
+TAIL_CAUTION = 1.4
+INNER_CAUTION = 3.0
+RARE_CAUTION = 7.0  # more for small counts, where a lucky ratio is furthest from the truth
 INNER_EDGES = 40
 
 
@@ -37,27 +38,28 @@ def histograms(bins_a: Ints, bins_b: Ints, bins: int, paired: bool) -> Ints:
     return np.array([np.bincount(row, minlength=bins) for row in rows])
 
 
-def best_cut(counts: Ints, claim: Claim, final: float, alpha: float) -> Cut:
-    """The most promising event in `histograms`, for `final` certifying trials at level `alpha`."""
+def best_cut(counts: Ints, claim: Claim, final: float, level: Level) -> Cut:
+    """The most promising event in `histograms`, for `final` certifying trials."""
     below = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0))).astype(float)
     trials = max(1.0, below[0, -1])
     low, high, caution = _runs(counts)
     hits = below[:2, high] - below[:2, low]
+    caution = caution + RARE_CAUTION / np.sqrt(hits.sum(axis=0) + 10)
     if len(counts) == 3:
         # Runs on common random numbers mostly agree, and only those that differ add noise.
         split = below[0] + below[1] - 2 * below[2]
         apart = hits.sum(axis=0) - 2 * hits.prod(axis=0) / trials
         caution = caution * np.sqrt(np.minimum(1, (split[low] + split[high] + 3) / (apart + 3)))
-    certainty = -special.ndtri(alpha / 2)
-    often = _wilson(_wilson(hits / trials, trials, -caution), final, -certainty)
-    rarely = _wilson(_wilson(hits / trials, trials, caution), final, certainty)
+    floor, cap = special.ndtri(level.splits()[0])
+    often = _wilson(_wilson(hits / trials, trials, -caution), final, floor)
+    rarely = _wilson(_wilson(hits / trials, trials, caution), final, -cap)
     promise = loss(claim, often, rarely[::-1])
     side, best = np.unravel_index(np.argmax(promise), promise.shape)
     return Cut(int(low[best]), int(high[best]), int(side), float(promise[side, best]))
 
 
 def _runs(counts: Ints) -> tuple[Ints, Ints, Floats]:
-    """Every tail, and the inner runs between a few edges, each with the caution it calls for."""
+    """Every tail, every bin, and the runs between a few edges, with the caution each calls for."""
     bins = counts.shape[1]
     used = np.flatnonzero(counts[:2].any(axis=0))
     # An edge halfway across a stretch of empty bins keeps clear of both inputs' stragglers.
@@ -66,8 +68,8 @@ def _runs(counts: Ints) -> tuple[Ints, Ints, Floats]:
         return np.array([0]), np.array([bins]), np.array([INNER_CAUTION])
     coarse = edges[:: -(-len(edges) // INNER_EDGES)]
     first, second = np.triu_indices(len(coarse), 1)
-    low = np.concatenate([edges, np.zeros_like(edges), coarse[first]])
-    high = np.concatenate([np.full_like(edges, bins), edges, coarse[second]])
+    low = np.concatenate([edges, np.zeros_like(edges), edges[:-1], coarse[first]])
+    high = np.concatenate([np.full_like(edges, bins), edges, edges[1:], coarse[second]])
     inner = INNER_CAUTION if len(edges) > 12 else TAIL_CAUTION
     return low, high, np.where(np.arange(len(low)) < 2 * len(edges), TAIL_CAUTION, inner)
 

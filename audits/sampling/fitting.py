@@ -7,6 +7,7 @@ import numpy as np
 from dpverify.audits.arrays import Floats
 from dpverify.audits.claims import Claim
 from dpverify.audits.sampling import families, steps, views
+from dpverify.audits.sampling.bounds import Level
 from dpverify.audits.sampling.events import best_cut, histograms
 from dpverify.audits.sampling.lowbits import low_bits
 from dpverify.audits.sampling.scores import Draft, bin_edges, finish
@@ -28,7 +29,7 @@ def fitting_runs(offered: int, width: int, seconds: float, final: bool) -> int:
     return int(min(offered, max(8, min(most, seconds / (SECONDS_A_CELL * width)))))
 
 
-def propose(a: Table, b: Table, claim: Claim, alpha: float, patient: bool) -> list[Score]:
+def propose(a: Table, b: Table, claim: Claim, level: Level, patient: bool) -> list[Score]:
     """Scores worth trying, the simplest first. `patient` allows those that are slow to fit."""
     with np.errstate(all="ignore"):
         names, first, second = _varying(a, b)
@@ -50,7 +51,7 @@ def propose(a: Table, b: Table, claim: Claim, alpha: float, patient: bool) -> li
             on_a, on_b, edges = binned(draft, split)
             bins = (np.searchsorted(edges, side) for side in (on_a, on_b))
             counts = histograms(next(bins), next(bins), len(edges) + 1, paired=True)
-            return best_cut(counts, claim, 100 * runs, alpha).promise
+            return best_cut(counts, claim, 100 * runs, level).promise
 
         if split < runs and len(drafts) > SHORTLIST:
             order = np.argsort([-promise(draft) for draft in drafts], kind="stable")
@@ -90,9 +91,9 @@ def _drafts(plain: views.View, patient: bool) -> Iterator[Draft]:
     yield from families.patterns(plain)
     if plain.width == 1:
         return
-    yield from families.summaries(plain)
     if pairs := views.pairs_view(plain):
         yield from families.singles(pairs, 1)
+    yield from families.summaries(plain)
     view = views.log_odds_view(plain) or plain
     if view is not plain:
         yield from families.singles(view, 1)

@@ -16,6 +16,7 @@ from dpverify.audits.errors import InputError
 from dpverify.audits.pools import Pool
 from dpverify.audits.progress import progress
 from dpverify.audits.sampling import bounds
+from dpverify.audits.sampling.bounds import Level
 from dpverify.audits.sampling.checkpoints import Journal
 from dpverify.audits.sampling.sources import Draw, Score, Source
 from dpverify.audits.settings import Settings
@@ -26,15 +27,17 @@ LEAST_SEARCH = 12  # runs an input, below which no test can be chosen
 Result = TypeVar("Result")
 
 
-def final_alpha(settings: Settings) -> float:
+def final_level(settings: Settings, independent: bool = True) -> Level:
     """The error rate of the last look at the certifying sample."""
     may_stop = settings.stop_early or settings.seconds is not None
-    return (1 - settings.confidence) * (1 - EARLY_SHARE * may_stop)
+    return Level((1 - settings.confidence) * (1 - EARLY_SHARE * may_stop), independent)
 
 
-def require_budget(claim: Claim, settings: Settings, searching: bool = True) -> None:
+def require_budget(
+    claim: Claim, settings: Settings, searching: bool = True, independent: bool = True
+) -> None:
     """Refuse a number of trials that could not refute the claim whatever the outputs."""
-    needed = bounds.trials_to_refute(claim, final_alpha(settings))
+    needed = final_level(settings, independent).trials_to_refute(claim)
     if needed == bounds.MOST_TRIALS:
         raise InputError(
             f"sampling cannot refute {claim}: it would take over {needed:.0e} trials an input; "
@@ -52,14 +55,14 @@ class Ledger:
     """Every choice that depends on the clock goes through `journal`, so a resume repeats it."""
 
     def __init__(
-        self, claim: Claim, settings: Settings, pool: Pool, journal: Journal, bar: Any
+        self, claim: Claim, settings: Settings, pool: Pool, journal: Journal, bar: Any, level: Level
     ) -> None:
         self.claim = claim
         self.settings = settings
         self.pool = pool
         self.journal = journal
-        self.alpha = final_alpha(settings)
-        self.needed = bounds.trials_to_refute(claim, self.alpha)
+        self.level = level
+        self.needed = level.trials_to_refute(claim)
         self.spent = 0
         self.notes: list[str] = []
         self._bar = bar
@@ -190,7 +193,11 @@ def _timed(work: Callable[[Draw], Result], draw: Draw) -> tuple[int, float, Resu
 
 @contextmanager
 def open_ledger(
-    claim: Claim, settings: Settings, pool: Pool, subject: Callable[[], dict[str, str]]
+    claim: Claim,
+    settings: Settings,
+    pool: Pool,
+    subject: Callable[[], dict[str, str]],
+    independent: bool = True,
 ) -> Iterator[Ledger]:
     """Start or resume an audit. `subject` says what is audited, if a checkpoint needs to know."""
     bounds.lower_limit(1, 2, 0.1)  # imports statsmodels now, before the clock starts
@@ -200,6 +207,6 @@ def open_ledger(
     journal = Journal(path, audit | subject() if path else audit)
     with progress("sampling", 100, "%") as bar:
         try:
-            yield Ledger(claim, settings, pool, journal, bar)
+            yield Ledger(claim, settings, pool, journal, bar, final_level(settings, independent))
         finally:
             journal.save()

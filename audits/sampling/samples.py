@@ -43,14 +43,15 @@ def audit_samples(
         stop_early=False,
         checkpoint=None,
     )
-    require_budget(claim, settings)
+    # Both files may have been made with one seed, so the bound must hold under any dependence.
+    require_budget(claim, settings, independent=False)
     # A random order makes sorted rows as good as rows in the order drawn.
     rng = np.random.default_rng(settings.seed)
     shuffled = [rng.permutation(each) for each in rows]
-    with open_ledger(claim, settings, HERE, dict) as ledger:
+    with open_ledger(claim, settings, HERE, dict, independent=False) as ledger:
         ledger.notes += notes
         width = max(1, *(len(tabulate(each[:200]).names) for each in outcomes))
-        source = _Rows(outcomes, shuffled, width, partial(propose, claim=claim, alpha=ledger.alpha))
+        source = _Rows(outcomes, shuffled, width, partial(propose, claim=claim, level=ledger.level))
         return certify(ledger, search(ledger, [source]))
 
 

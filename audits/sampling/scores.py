@@ -17,7 +17,7 @@ from dpverify.audits.sampling.tables import Table
 
 KIND = "outputs"
 VERSION = 1
-LEVELS = 150
+LEVELS = 75  # of quantiles, spaced evenly, and as many again that crowd into the tails
 FEW_VALUES = 200
 
 
@@ -52,10 +52,10 @@ def bin_edges(a: Floats, b: Floats, blur: float) -> Floats:
     outer = [values[0] - max(blur, 1e-9 * spread), values[-1] + max(blur, 1e-9 * spread)]
     if len(ends) <= min(FEW_VALUES, count / 4):
         return np.unique([*middles, *outer])
-    sizes = np.diff([-1, *ends, count - 1])
-    atoms = values[np.append(ends, count - 1)[sizes >= max(3, count / 50)]]
+    last = np.append(ends, count - 1)
+    atoms = values[last[heaviest(np.diff(last, prepend=-1), 20)]]
     reach = math.log(count)
-    levels = np.union1d(special.expit(np.linspace(-reach, reach, LEVELS // 2)), _EVEN)
+    levels = np.append(special.expit(np.linspace(-reach, reach, LEVELS)), np.linspace(0, 1, LEVELS))
     # Where one input's outputs end may be where a bounded noise gives the other away.
     limits = np.searchsorted(values, [a.max(), b.max()], side="right") - 1
     places = [*(levels * count), *limits, *(np.searchsorted(values, [a.min(), b.min()]) - 1)]
@@ -69,7 +69,10 @@ def bin_edges(a: Floats, b: Floats, blur: float) -> Floats:
     return np.unique([*edges, *outer])
 
 
-_EVEN = np.linspace(0, 1, LEVELS // 2)
+def heaviest(sizes: Ints, most: int) -> Ints:
+    """Of values that came up this many times each, the ones that stand out as atoms."""
+    heavy = np.flatnonzero(sizes >= 3 * np.median(sizes))
+    return heavy[np.argsort(-sizes[heavy], kind="stable")[:most]]
 
 
 def _is_clear(values: Floats, edge: float, gap: float) -> bool:

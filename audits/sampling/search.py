@@ -135,7 +135,7 @@ def _play(
     contender.counts = counts
     size = ledger.afford(source, *final)
     contender.tests = [
-        Test(score, best_cut(rows, ledger.claim, max(1, size), ledger.alpha))
+        Test(score, best_cut(rows, ledger.claim, max(1, size), ledger.level))
         for score, rows in zip(contender.scores, counts, strict=True)
     ]
     eligible = [
@@ -143,12 +143,16 @@ def _play(
         for index, score in enumerate(contender.scores)
         if ledger.settings.float_bits or not reads_low_bits(score)
     ]
-    contender.best = max(eligible, key=lambda index: contender.tests[index].cut.promise)
+    # The first score is the simplest; another must beat it by more than luck would.
+    luck = 0.7 / math.sqrt(counts[0][0].sum())
+    contender.best = max(eligible, key=lambda i: contender.tests[i].cut.promise - luck * (i > 0))
 
 
 def _is_clear(ledger: Ledger, leader: _Contender) -> bool:
     """Whether the search's own counts leave no doubt. This saves time; it certifies nothing."""
     counts = leader.counts[leader.best]
     hits = leader.tests[leader.best].cut.hits(counts)
-    seen = bounds.bound(ledger.claim, *hits, int(counts[0].sum()), min(ledger.alpha, 1e-6))
+    seen = bounds.Level(min(ledger.level.alpha, 1e-6)).bound(
+        ledger.claim, hits, int(counts[0].sum())
+    )
     return seen > bounds.claimed(ledger.claim)[1]

@@ -9,6 +9,7 @@ import numpy as np
 
 from dpverify.audits.arrays import Floats, Ints
 from dpverify.audits.sampling import steps
+from dpverify.audits.sampling.scores import heaviest
 from dpverify.audits.sampling.steps import Step, step
 
 GLANCE_CELLS = 150_000  # enough for quantiles
@@ -100,8 +101,8 @@ def _cuts(values: Floats, blur: float) -> tuple[Floats, Floats]:
     if len(ends) <= min(16, len(values) / 3):
         middles = (values[ends[:-1]] + values[ends[:-1] + 1]) / 2
         return middles, middles
-    heavy = np.argsort(-sizes)[:6] if sizes.max() > 2 else ends[:0]
-    heavy = heavy[sizes[heavy] >= max(3, len(values) / 30)]
+    heavy = heaviest(sizes, 6)
+    heavy = heavy[sizes[heavy] >= len(values) / 1000]
     atoms = np.sort(np.concatenate([values[ends[heavy]] - blur, values[ends[heavy]] + blur]))
     sizes[heavy] = 0
     places = np.searchsorted(sizes.cumsum(), QUANTILES * sizes.sum())
