@@ -109,11 +109,11 @@ class Attempt:
             shifts += nudge * np.where(mending, (goals - outputs)[first, lanes] / rise, 0)
         return None
 
-    def misfit(self, shift: Floats) -> int | None:
+    def misfit(self, shift: Floats, lanes: int = 8) -> int | None:
         """Play random tapes, and return the first output that the shift fails to align."""
         subject = self.subject
         # Outputs that move in steps often agree by chance, and saturated ones hide a misfit.
-        amplitudes = [1.0] * (8 if self.smooth.all() or subject.built_in else 32)
+        amplitudes = [1.0] * (lanes if self.smooth.all() or subject.built_in else max(lanes, 32))
         amplitudes += [0.1, 0.1, 0.01, 0.001, 0.0]
         tapes = self.base[:, None] + subject.noise.draw(self.rng, len(amplitudes)) * amplitudes
         wanted = subject.run(self.side, tapes)

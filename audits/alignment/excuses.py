@@ -18,6 +18,8 @@ def find_excuse(alignment: Alignment, gaussian_tail: float | None) -> str | None
     try:
         if _folds(attempt, shift):
             return "different noise gives the same output, so a cheaper alignment may exist"
+        if _jumps(attempt, shift) or attempt.misfit(shift, lanes=64) is not None:
+            return "the outputs jump as the noise moves, so a cheaper alignment may exist"
         if _has_idle_noise(attempt):
             return "some draws add noise that no slope shows"
     except NoVerdict as reason:
@@ -38,6 +40,14 @@ def _folds(attempt: Attempt, shift: Floats) -> bool:
     moves = (outputs - attempt.goal[:, None])[rows] * np.sign(lengths)
     progress = heading[rows] / attempt.sizes[rows] ** 2 @ moves
     return bool((progress < 0).any())
+
+
+def _jumps(attempt: Attempt, shift: Floats) -> bool:
+    """Whether an output has a step between the inputs, which the shift may be paying to mimic."""
+    path = attempt.base[:, None] + np.outer(shift, np.linspace(-0.1, 1.1, 25))
+    rises = np.abs(np.diff(attempt.subject.run(attempt.other, path), axis=1))
+    beside = np.maximum(rises[:, :-2], rises[:, 2:]) + attempt.errors[:, None]
+    return bool((rises[:, 1:-1] > 3 * beside)[attempt.smooth].any())
 
 
 def _has_idle_noise(attempt: Attempt) -> bool:

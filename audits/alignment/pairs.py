@@ -78,6 +78,8 @@ def _judge_views(
             return judge(aligner.align(subject), claim)
         except NoVerdict as reason:
             failures.append(reason)
+        except np.linalg.LinAlgError:
+            failures.append(NoVerdict("the equations for the shift are too ill-conditioned"))
         except NoAlignment as obstacle:
             if subject.draws_aside or subject.other_randomness(thorough=True):
                 raise NoVerdict(f"{obstacle}; but draws of other kinds may cover it") from None

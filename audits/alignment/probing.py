@@ -17,6 +17,7 @@ _FEW = 16  # up to this many draws, a guess at the structure saves nothing
 _BATCH = 1_000_000  # numbers in one batch of tapes or outputs
 _BACK = 0.6180339887  # irrational, so that two steps over a rounded output never agree by chance
 _EXACT = 1e-11  # a relative error that no better step would improve to any purpose
+_RANGE = 1e120  # slopes beyond this, or its inverse, would overflow or vanish when squared
 _COARSE = 0.005  # in noise scales: an output rounded by more counts as discrete
 
 
@@ -105,7 +106,7 @@ def _columns(
         where = np.nonzero(np.abs(moves) > floor)
         parts.append(sparse.csc_array((moves[where] / gauge.step, where), shape=moves.shape))
         entries += parts[-1].nnz
-        if entries > MAX_ENTRIES or not np.isfinite(parts[-1].data).all():
+        if entries > MAX_ENTRIES or not (np.abs(parts[-1].data) < 1e20 * _RANGE).all():
             raise NoVerdict(
                 f"the outputs have more than {MAX_ENTRIES:,} slopes, or an infinite one; "
                 "audit a smaller size"
@@ -164,6 +165,7 @@ def _choose_step(subject: Subject, side: int, base: Floats, rng: np.random.Gener
         error = np.abs(ahead - behind / _BACK).max(axis=1) + rounding
         move = np.maximum(np.abs(ahead), np.abs(behind)).max(axis=1)
         relative = np.where(error * max(1, step / _COARSE) < move, error / move, 1.0)
+        relative = np.where((move < step / _RANGE) | (move > step * _RANGE), 1.0, relative)
         return error, np.where(move == 0, np.nan, relative)
 
     step, smooth = _best_step(lambda step: bend(step)[1])

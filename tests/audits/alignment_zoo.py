@@ -379,6 +379,17 @@ def random_projection(x, rng):
     return row @ x / np.abs(row).max() + rng.laplace()
 
 
+@correct("covered information inapplicable", [0.0, 0.0], [0.01, 0.99])
+def each_value_plus_the_other_rounded(x, rng):
+    noisy = x + rng.laplace(size=2)
+    return noisy + np.round(noisy[::-1])
+
+
+@correct("covered inapplicable", [400.0, 0.0], [401.0, 0.0])
+def slopes_too_small_to_square(x, rng):
+    return np.exp(-(x + rng.laplace(size=2)))
+
+
 @faulty(1.001, "grow by a factor of 1.001")
 def a_thousandth_thin(x, rng):
     return x + rng.laplace(0, 1 / 1.001)
