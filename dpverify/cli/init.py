@@ -45,6 +45,10 @@ def run(args: argparse.Namespace) -> int:
     file, _, attribute = gate.get("subject", "").rpartition(":")
     if file.endswith(".py"):
         gate["subject"] = f"{from_config(file)}:{attribute}"
+    if attribute and file and not (args.inputs or args.around or args.rounds):
+        raise InputError(
+            "give --inputs A B or --around A for a function, or --rounds for a learner"
+        )
     if args.inputs:
         gate["inputs"] = [from_config(each) for each in args.inputs]
     if args.around:

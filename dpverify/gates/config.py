@@ -1,5 +1,6 @@
 """Read [tool.dpverify], and refuse a mistake in it before any gate runs."""
 
+import difflib
 import tomllib
 from collections import Counter
 from dataclasses import dataclass
@@ -47,7 +48,12 @@ def parse_toml(text: str, path: Path) -> Any:
         tools = tomllib.loads(text).get("tool")
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    return tools.get("dpverify") if isinstance(tools, dict) else None
+    if not isinstance(tools, dict):
+        return None
+    for name in difflib.get_close_matches("dpverify", [*tools], cutoff=0.75):
+        if name != "dpverify":
+            raise InputError(f"{path} has [tool.{name}]; did you mean [tool.dpverify]?")
+    return tools.get("dpverify")
 
 
 def _section(path: Path) -> Any:

@@ -12,10 +12,11 @@ import dpverify
 from dpverify.audits.errors import InputError
 from dpverify.gates.baselines import Baseline, problem_of
 from dpverify.gates.config import Gate
-from dpverify.gates.limits import Limit, bound_limit, judge, worst_regret
+from dpverify.gates.limits import Limit, bound_limit, judge, threshold, worst_regret
 from dpverify.gates.results import GateResult, Status
 from dpverify.gates.schema import FEWEST_REGRET_TRIALS
 from dpverify.readers import read_input
+from dpverify.readers.values import encode
 from dpverify.reports.text import audit_reason
 from dpverify.reports.words import figure
 from dpverify.results import RegretReport, Report
@@ -59,8 +60,10 @@ def privacy_gate(gate: Gate, share: Share) -> GateResult:
     options = _keywords(gate)
     if "inputs" in options:
         options["a"], options["b"] = map(read_input, options.pop("inputs"))
+    if "a" in options and encode(options["a"]) == encode(options["b"]):
+        raise InputError("too weak ever to fail: a and b are the same input; make them neighbours")
     if "samples" not in options:
-        options["time"] = share.seconds
+        options["time"] = float(f"{share.seconds:.3g}")
     report = dpverify.audit(
         options.pop("subject", None),
         confidence=1 - share.alpha,
@@ -141,7 +144,12 @@ def growth_gate(gate: Gate, share: Share) -> GateResult:
             first.trials,
         )
         worst = worst_regret(long, long.rows[0], _keywords(gate) | {"rounds": long.rounds})
-        status, reason = judge(long.rows[0], limit, share.alpha / (len(horizons) - 1), worst)
+        alpha = share.alpha / (len(horizons) - 1)
+        status, reason = judge(long.rows[0], limit, alpha, worst)
+        linear = first.regret * long.rounds / short.rounds
+        if status == "passed" and threshold(long.rows[0], limit, alpha) >= linear:
+            status = "error"
+            reason = "too weak, as even linear growth would pass; spread the rounds or raise trials"
         if long.regret > 0:
             slope = math.log(long.regret / first.regret, long.rounds / short.rounds)
             span = f"from {short.rounds:,} to {long.rounds:,} rounds"

@@ -56,4 +56,7 @@ def write_starter(path: Path, gate: dict[str, Any]) -> None:
         section = ("\n" if text.endswith("\n") else "\n\n") + section
     text += section.replace("\n", "\r\n") if "\r\n" in text else section
     build_suite(parse_toml(text, path), path, {})
+    mode = path.stat().st_mode if path.exists() else None
     write_atomically(path.resolve(), text)
+    if mode is not None:
+        path.chmod(mode)

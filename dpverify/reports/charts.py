@@ -98,6 +98,10 @@ def _mark_event(axes: Axes, finding: SamplingFinding, first: int, last: int) -> 
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
+def _count(value: float) -> str:
+    return f"{value:g}" if value < 1e4 else f"1e{math.log10(value):.0f}"
+
+
 def _histograms(finding: SamplingFinding) -> Chart:
     edges, counts = curves.merged_histograms(finding)
     axes = _axes("bin of the score", "runs in a bin")
@@ -108,7 +112,7 @@ def _histograms(finding: SamplingFinding) -> Chart:
     _mark_event(axes, finding, edges[0], edges[-1])
     axes.set_yscale("log")
     axes.set_ylim(max(0.5 / np.diff(edges).max(), (counts / np.diff(edges)).min() / 3), None)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _count(value)))
     axes.yaxis.set_minor_formatter(NullFormatter())
     caption = f"The shaded event has {finding.hits_a:,} runs on a and {finding.hits_b:,} on b."
     return _finish(axes, "Outputs on the two inputs", caption)
@@ -175,12 +179,13 @@ def _regret(report: RegretReport, row: RegretRow, limit: float | None) -> Chart:
     axes.plot([0, *report.curve_rounds], [0, *row.curve], color=_A, label="private")
     axes.vlines(report.rounds, *row.regret_interval, color=_A, linewidth=3)
     axes.plot(report.rounds, row.regret_nonprivate, "o", color=_B, label="non-private")
-    axes.plot(report.rounds, report.regret_uniform, "s", color=_LINE, label="uniform")
+    if report.regret_uniform <= 2 * max(row.regret, row.bound or 0):  # else it flattens the rest
+        axes.plot(report.rounds, report.regret_uniform, "s", color=_LINE, label="uniform")
     for height, colour, label in ((row.bound, _CLAIM, "bound"), (limit, _EVENT, "gate")):
         if height is not None and math.isfinite(height) and (label, height) != ("gate", row.bound):
             axes.axhline(height, color=colour, linestyle="--", label=label)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    title = f"Regret of {row.learner} at epsilon = {row.epsilon:g}"
+    title = f"Regret of {row.learner} over {report.rounds:,} rounds at epsilon = {row.epsilon:g}"
     return _finish(
         axes, title, f"The mean of {row.trials:,} trials. Limits are for the last round."
     )

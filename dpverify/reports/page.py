@@ -29,7 +29,8 @@ dt, figcaption span, footer { color: var(--soft); } dt { white-space: pre; }
 dd { margin: 0; white-space: pre-wrap; } code { font: .9em ui-monospace, monospace; }
 .charts { display: grid; gap: 1rem; margin: 1rem 0;
   grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); }
-figure { margin: 0; padding: .8rem; background: var(--card); border-radius: .5rem; }
+figure { margin: 0; padding: .8rem; background: var(--card); border-radius: .5rem;
+  display: grid; align-content: space-between; }
 figcaption > * { display: block; } figcaption span { font-size: .85rem; }
 svg { width: 100%; height: auto; stroke-linejoin: round; }
 svg text { font-family: inherit !important; }

@@ -40,6 +40,9 @@ def audit_facts(report: Report) -> Facts:
     sampling, alignment = report.sampling, report.alignment
     sampled = _sampling_facts(report, sampling) if sampling else []
     aligned = _alignment_facts(report, alignment) if alignment else []
+    inputs = [[fact for fact in each if fact[0].startswith(" ")] for each in (sampled, aligned)]
+    if inputs[0] == inputs[1]:
+        sampled = [fact for fact in sampled if fact not in inputs[0] and fact[0] != "pair"]
     facts = aligned + sampled if report.verdict == "miscalibrated" else sampled + aligned
     if sampling and sampling.float_bits:
         facts.append(("float bits", sampling.float_bits))
@@ -99,13 +102,7 @@ def _alignment_facts(report: Report, finding: AlignmentFinding) -> Facts:
     cost = _cost(finding)
     facts = [("alignment", cost + (" (no verdict)" if finding.status == "information" else ""))]
     facts.append(("diagnosis", finding.reason))
-    if finding.status == "exceeded":
-        if finding.growth is not None and math.isfinite(finding.growth):
-            facts.append(("fix", f"multiply the noise's scale by {finding.growth:.6g} or more"))
-        if finding.first_round is not None:
-            facts.append(
-                ("first over", f"the cost passes the claim in round {finding.first_round}")
-            )
+    if finding.status == "exceeded" and len(finding.payers) > 1:  # the diagnosis names the first
         payers = sorted(finding.payers.items(), key=lambda item: -item[1])[:3]
         facts += [("paid by", f"{line} ({share:.0%})") for line, share in payers]
     if finding.pair and (report.verdict == "miscalibrated" or not report.sampling):

@@ -53,11 +53,12 @@ class _Brief(reprlib.Repr):
         return self.repr1(corner.tolist(), level)
 
 
-def abbreviate(value: Any, width: int = 80) -> str:
+def abbreviate(value: Any, width: int = 68) -> str:
     """An input on one line."""
     text = " ".join(_Brief().repr(value).split("\n"))
     if len(text) > width:
-        text = text[: width - 3] + "..."
+        cut = text[: width - 4]
+        text = cut[: cut.rfind("], ") + 2 if "], " in cut else None] + " ..."
     if "..." in text and isinstance(value, np.ndarray | list | tuple):
         text += f" (shape {value.shape})" if hasattr(value, "shape") else f" ({len(value):,} items)"
     return text

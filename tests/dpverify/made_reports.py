@@ -32,7 +32,7 @@ ALIGNMENT = AlignmentFinding(
     growth=2.0,
     first_round=3,
     cost_by_round=(0.0, 1.0, 1.5, 2.0),
-    payers={"mine.py:7": 1.0},
+    payers={"mine.py:7": 0.75, "mine.py:9": 0.25},
 )
 ROW = RegretRow("hedge", 1.0, 0.0, 30.0, (29.0, 31.0), 0.5, 10.0, 90.0, 200, False, (12.0, 30.0))
 

@@ -15,7 +15,7 @@ def test_a_violation_shows_its_whole_certificate():
     assert text.startswith("VIOLATION: mine.py:release")
     for part in ["epsilon >= 1.876,", "95%", "[0, 1]", "output > 0.5", "7,000 on a", "1,000 on b"]:
         assert part in text
-    for part in ["2.000000", "too small", "round 3", "mine.py:7", "seed 7", "dpverify audit"]:
+    for part in ["2.000000", "too small", "mine.py:7 (75%)", "seed 7", "dpverify audit"]:
         assert part in text
 
 
