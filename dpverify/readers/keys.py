@@ -61,6 +61,12 @@ def counts_rows(column: Column) -> bool:
     return bool(np.all(steps == 1) or np.all(steps == -1) or _are_dates(column))
 
 
+def is_ordered(column: Column) -> bool:
+    """Whether every value is above the one before, or every value below."""
+    steps = np.diff(column.values) if np.isfinite(column.values).all() else np.zeros(1)
+    return bool(np.all(steps > 0) or np.all(steps < 0))
+
+
 def is_clock(column: Column) -> bool:
     """Whether the values are in order and large: years, serial dates or Unix times."""
     if not np.isfinite(column.values).all() or len(column.values) < 2:

@@ -58,7 +58,7 @@ def read_losses(
     used, skipped = [], {}
     for column in table.columns:
         if column is not truth:
-            if reason := _why_skipped(table, column, truth is not None, low, high):
+            if reason := _why_skipped(table, column, truth, low, high):
                 skipped[column.name] = reason
             else:
                 used.append(column)
@@ -143,7 +143,9 @@ def _find_target(table: Table, target: str) -> Column:
     return matches[0]
 
 
-def _why_skipped(table: Table, column: Column, forecasts: bool, low: float, high: float) -> str:
+def _why_skipped(
+    table: Table, column: Column, truth: Column | None, low: float, high: float
+) -> str:
     """Why a column is no expert; empty if it is one, even one with bad cells."""
     if not column.numeric.any():
         words = [word for word in column.words if word]
@@ -156,15 +158,17 @@ def _why_skipped(table: Table, column: Column, forecasts: bool, low: float, high
         return "" if meant else "dates or text"
     if keys.is_unnamed_index(table, column) or keys.is_named_key(column, low, high):
         return "an index or date"
-    # By values alone. Forecasts may rise steadily, so of those only the first column is doubted.
     first = column is table.columns[0]
-    if (first or not forecasts) and keys.counts_rows(column):
-        return "an index or date" if column.values.max() > high or math.isinf(high) else ""
-    if first and keys.is_clock(column):
-        others = [other.values for other in table.columns[1:] if other.numeric.all()]
-        if not forecasts and others and max(values.max() for values in others) < 1000:
-            return "an index or date"
-    return ""
+    if truth is not None:
+        # Forecasts may rise steadily too, but then so does their target.
+        apart = len(column.values) >= 8 and keys.is_ordered(column) and not keys.is_ordered(truth)
+        key = first and (keys.counts_rows(column) or (apart and not np.any(column.values % 1)))
+    else:
+        steady = len(column.values) >= 4 and keys.is_ordered(column)
+        key = keys.counts_rows(column) or (steady and not np.any(column.values % 1))
+        if first and keys.is_clock(column):
+            key = key or any(np.all(other.values < 1000) for other in table.columns[1:])
+    return "an index or date" if key else ""
 
 
 def _require_numbers(table: Table, columns: list[Column], allow_infinite: bool) -> None:

@@ -105,6 +105,13 @@ def test_forecasts_become_capped_errors(saved, text):
     assert table.used == ("x", "y")
 
 
+def test_dates_with_gaps_under_a_foreign_heading_are_no_expert(saved):
+    days = [45000, 45001, 45004, 45005, 45006, 45007, 45008, 45011]
+    text = "Datum,y,a,b\n" + "".join(f"{day},{day % 2},0.5,1\n" for day in days)
+    assert read_losses(saved(text), target="y", error_cap=1).used == ("a", "b")
+    assert read_losses(saved(text.replace("450", "")), clip=True).used == ("y", "a", "b")
+
+
 def test_a_steadily_rising_forecast_is_not_an_index(saved):
     text = "y,a,last_year\n10,11,9\n11,12,10\n12,13,11\n"
     assert read_losses(saved(text), target="y", error_cap=2).used == ("a", "last_year")
