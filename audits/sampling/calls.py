@@ -95,6 +95,15 @@ class Caller:
 
         return guarded(work, self.limit)
 
+    def width(self, draw: Draw) -> int:
+        """How many numbers one output on input b has."""
+
+        def work(watch: Watch) -> int:
+            rng = _seed_everything(draw.seeds(1))
+            return len(tabulate(self._run(1, 1, rng, watch, Receipt())).names)
+
+        return guarded(work, self.limit)
+
     def _blocks(
         self, draw: Draw, watch: Watch, receipt: Receipt, wanted: frozenset[str] | None = None
     ) -> Iterator[tuple[Table, Table]]:
@@ -129,7 +138,7 @@ class _Batch:
     def __init__(self, outputs: Any, size: int) -> None:
         if hasattr(outputs, "__array__") and not getattr(outputs, "requires_grad", False):
             outputs = np.asarray(outputs)
-        sized = hasattr(outputs, "__len__") and getattr(outputs, "ndim", 1)
+        sized = hasattr(outputs, "__len__") and getattr(outputs, "ndim", 1) != 0
         if not sized or isinstance(outputs, dict | str) or len(outputs) != size:
             raise InputError(
                 f"with size={size} the mechanism must return that many outputs, as a list or along "

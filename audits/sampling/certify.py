@@ -76,7 +76,7 @@ def certify(ledger: Ledger, choice: Choice) -> SamplingFinding:
         curve_lower=None if unit == "epsilon" else lower,
         pairs_tried=choice.pairs_tried,
         stopped_early=stopped,
-        float_bits=low_bits and _low_bits_line(claim, low_bits, test, counts, trials, level),
+        float_bits=_low_bits_line(claim, low_bits, test, counts, trials, level),
         notes=tuple(ledger.notes),
     )
 
@@ -116,8 +116,15 @@ def _looks(draw: Draw, stop_early: bool, timed: bool) -> list[int]:
 
 
 def _low_bits_line(
-    claim: Claim, low_bits: Test, test: Test, counts: list[Ints], trials: int, level: bounds.Level
+    claim: Claim,
+    low_bits: Test | None,
+    test: Test,
+    counts: list[Ints],
+    trials: int,
+    level: bounds.Level,
 ) -> str | None:
+    if low_bits is None:
+        return None
     unit, size = bounds.claimed(claim)
     hits = low_bits.cut.hits(counts[-1])
     lower = level.bound(claim, hits, trials)

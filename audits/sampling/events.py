@@ -32,10 +32,14 @@ class Cut:
         return int(inside[self.side]), int(inside[1 - self.side])
 
 
-def histograms(bins_a: Ints, bins_b: Ints, bins: int, paired: bool) -> Ints:
-    """Count both sides. For runs that share their seeds, add a row for the larger bin of each."""
-    rows = [bins_a, bins_b, np.maximum(bins_a, bins_b)] if paired else [bins_a, bins_b]
-    return np.array([np.bincount(row, minlength=bins) for row in rows])
+def histograms(a: Floats, b: Floats, edges: Floats | list[float], paired: bool) -> Ints:
+    """Count both sides' scores. For runs that share their seeds, add the larger score of each."""
+    rows = [a, b, np.maximum(a, b)] if paired else [a, b]
+    below = np.zeros((len(rows), len(edges) + 2), np.int64)
+    below[:, -1] = len(a)
+    # NumPy sorts with vector instructions, several times faster than it can search for each score.
+    below[:, 1:-1] = [np.sort(row).searchsorted(edges, "right") for row in rows]
+    return np.diff(below)
 
 
 def best_cut(counts: Ints, claim: Claim, final: float, level: Level) -> Cut:

@@ -56,7 +56,7 @@ def _gaps(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return gap, gap * kept
 
 
-def _discriminant(a: Floats, b: Floats, gap: Floats, blur: Any, ridge: float) -> Floats:
+def _discriminant(a: Any, b: Any, gap: Floats, blur: Any, ridge: float) -> Floats:
     """Fisher's weights for this change of mean: generalised least squares."""
     centred = [side - side.mean(axis=1, keepdims=True) for side in (a, b)]
     covariance = sum(side @ side.T for side in centred) / (2 * a.shape[1])
@@ -82,12 +82,13 @@ def weighted_sums(view: View) -> Iterator[Draft]:
     """Sums over features taken as independent. Clipping tightly is exact for Laplace noise."""
     first, second = view.medians
     middle = (first + second) / 2
+    shapes: list[tuple[str, Any, dict[str, Floats]]]
     shapes = [("distances from the middle of ", steps.distance, {"centres": middle})]
     for reach in (0.03, 0.7, 4):
         half = np.maximum(np.abs(first - second) / 2, reach * view.scale)
         shapes.append(("", steps.clip, {"low": middle - half, "high": middle + half}))
     for words, shape, keywords in shapes:
-        a, b = (shape(side, **keywords) for side in view.head(2 * MOMENT_CELLS, 2000))  # type: ignore[operator]
+        a, b = (shape(side, **keywords) for side in view.head(2 * MOMENT_CELLS, 2000))
         _, gap = _gaps(a, b)
         variance = (a[:, :4000].var(axis=1) + b[:, :4000].var(axis=1)) / 2 + gap**2 / 4
         rows = np.flatnonzero((gap != 0) & (variance > view.blur**2))

@@ -48,9 +48,7 @@ def propose(a: Table, b: Table, claim: Claim, level: Level, patient: bool) -> li
             return on_a, on_b, bin_edges(on_a, on_b, float(np.nan_to_num(blur)))
 
         def promise(draft: Draft) -> float:
-            on_a, on_b, edges = binned(draft, split)
-            bins = (np.searchsorted(edges, side) for side in (on_a, on_b))
-            counts = histograms(next(bins), next(bins), len(edges) + 1, paired=True)
+            counts = histograms(*binned(draft, split), paired=True)
             return best_cut(counts, claim, 100 * runs, level).promise
 
         if split < runs and len(drafts) > SHORTLIST:

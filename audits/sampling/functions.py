@@ -1,15 +1,10 @@
 """Audit a Python function."""
 
-import math
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
-
-import cloudpickle
-import numpy as np
 
 from dpverify.audits.arrays import Ints
 from dpverify.audits.calling import Mechanism
@@ -17,11 +12,12 @@ from dpverify.audits.claims import Claim
 from dpverify.audits.errors import InputError
 from dpverify.audits.findings import Event, Pair, SamplingFinding
 from dpverify.audits.sampling import scores as stored
-from dpverify.audits.sampling.calls import Caller, Receipt, Rehearsal, keep_global_generators
+from dpverify.audits.sampling.calls import Caller, Receipt, keep_global_generators
 from dpverify.audits.sampling.certify import certify, stored_choice
 from dpverify.audits.sampling.fitting import fitting_runs, propose
 from dpverify.audits.sampling.identity import digest
 from dpverify.audits.sampling.ledger import Ledger, open_ledger, require_budget
+from dpverify.audits.sampling.rehearsal import get_acquainted
 from dpverify.audits.sampling.search import search
 from dpverify.audits.sampling.sources import Draw, Score
 from dpverify.audits.sampling.tables import join
@@ -84,86 +80,21 @@ def _sampling(
         callers = [Caller(mechanism, pair, limit) for pair in pairs]
         with open_workers(settings, ledger.notes) as pool:
             ledger.pool = pool
-            facts = ledger.journal.step(partial(_get_acquainted, ledger, callers[0]))
+            facts = ledger.journal.step(partial(get_acquainted, ledger, callers))
             ledger.spent += facts["runs"]
             ledger.notes += facts["notes"]
-            if facts["stay_here"]:
-                ledger.pool = HERE
+            ledger.pool = HERE if facts["stay_here"] else pool
             record = _Record(facts["returned"])
-            batch = min(2**16, max(4, BLOCK_CELLS // facts["width"]))
-            chunk = batch if mechanism.takes_size else min(2048, batch)
-            if mechanism.takes_size:
-                callers = [replace(c, limit=limit + 5 * chunk * facts["pace"]) for c in callers]
-            # Scoring takes time too, until a real count has been timed.
-            pace = 2 * facts["pace"] + 4e-8 * facts["width"]
-            yield ledger, [_Calls(ledger, c, facts["width"], chunk, pace, record) for c in callers]
-
-
-def _get_acquainted(ledger: Ledger, caller: Caller) -> dict[str, Any]:
-    """Make a few runs, to learn the function's speed and whether workers can be trusted with it."""
-    settings = ledger.settings
-    most = 1024 if caller.mechanism.takes_size else 64
-    size = int(max(1, min(most, (ledger.trials_left - ledger.needed) / 300)))
-    draws = [Draw(settings.seed, 0, size * k, size * (k + 1), size, True) for k in (0, 1, 0)]
-    seconds = (settings.seconds or math.inf) / 100
-    made: list[Rehearsal] = []
-    problem = None
-    if ledger.pool is not HERE:
-        made, problem = _rehearse_away(ledger, partial(caller.rehearse, 4, seconds), draws)
-    runs = sum(len(each.trace) for each in made)
-    if not any(each.receipt.returned for each in made):
-        failed_away, made = bool(made), []
-        for draw in draws[: 1 if failed_away else 3]:
-            made.append(caller.rehearse(1, seconds, draw))
-            if len(made[0].trace) < min(size, 4):  # too slow to spare the calls
-                break
-        runs += sum(len(each.trace) for each in made)
-        if failed_away and made[0].receipt.returned:
-            problem = "the mechanism raises in workers but not here"
-    notes = [f"{problem}, so it ran in this process alone"] if problem else []
-    if len(made) == 3 and not _match(made[0], made[2]):
-        notes.append("the mechanism has randomness of its own, so a seed does not fix the counts")
-    return {
-        "runs": runs,
-        "width": max(each.width for each in made),
-        "pace": min(each.pace for each in made),
-        "returned": any(each.receipt.returned for each in made),
-        "stay_here": problem is not None,
-        "notes": notes,
-    }
-
-
-def _rehearse_away(
-    ledger: Ledger, rehearse: Callable[[Draw], Rehearsal], draws: list[Draw]
-) -> tuple[list[Rehearsal], str | None]:
-    """Rehearse in the workers. Return the runs made, and any reason not to use workers."""
-    try:
-        packed = cloudpickle.dumps(rehearse)
-    except Exception as error:
-        return [], f"the mechanism or its input does not pickle ({error!s:.80})"
-    results = list(ledger.pool.map(partial(_unpack_and_run, packed), draws))
-    made = [result for result in results if isinstance(result, Rehearsal)]
-    if len(made) < len(results):
-        reason = next(result for result in results if isinstance(result, str))
-        return made, f"workers cannot load the mechanism ({reason})"
-    # Different seeds gave the same runs. A long run of one value is no sign of it, though.
-    trace = made[0].trace
-    if _match(made[0], made[1]) and (len(trace) < 8 or len(np.unique(trace)) > 1):
-        return made, "workers seemed to repeat each other's draws, as copies of one generator do"
-    return made, None
-
-
-def _unpack_and_run(packed: bytes, draw: Draw) -> Rehearsal | str:
-    try:
-        rehearse: Callable[[Draw], Rehearsal] = pickle.loads(packed)
-    except Exception as error:
-        return f"{error!r:.80}"
-    return rehearse(draw)
-
-
-def _match(first: Rehearsal, second: Rehearsal) -> bool:
-    shared = min(len(first.trace), len(second.trace))
-    return bool(np.allclose(first.trace[:shared], second.trace[:shared], rtol=1e-13, atol=0))
+            sources = []
+            for caller, width, pace in zip(callers, facts["widths"], facts["paces"], strict=True):
+                chunk = min(2**16 if mechanism.takes_size else 2048, max(4, BLOCK_CELLS // width))
+                if mechanism.takes_size:  # one call makes a whole block
+                    caller = replace(caller, limit=limit + 5 * chunk * pace)
+                # Both inputs are run, and scoring takes time too.
+                sources.append(
+                    _Calls(ledger, caller, width, chunk, 2 * pace + 4e-8 * width, record)
+                )
+            yield ledger, sources
 
 
 @dataclass

@@ -201,8 +201,9 @@ def open_ledger(
 ) -> Iterator[Ledger]:
     """Start or resume an audit. `subject` says what is audited, if a checkpoint needs to know."""
     bounds.lower_limit(1, 2, 0.1)  # imports statsmodels now, before the clock starts
-    options = ("seed", "confidence", "trials", "seconds", "float_bits", "stop_early")
+    options = ("seed", "confidence", "trials", "float_bits", "stop_early")
     audit = {"claim": claim_to_json(claim)} | {name: getattr(settings, name) for name in options}
+    audit["timed"] = settings.seconds is not None  # a resume may be given more time, or less
     path = settings.checkpoint
     journal = Journal(path, audit | subject() if path else audit)
     with progress("sampling", 100, "%") as bar:

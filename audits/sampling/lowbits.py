@@ -43,7 +43,7 @@ def low_bits(view: View) -> Iterator[Draft]:
 
 
 def _evidence(a: Ints, b: Ints) -> float:
-    """How strongly the trailing zeros depend on the input, among values of one sign and exponent."""
+    """How much the trailing zeros depend on the input, given the sign and the exponent."""
     counts = np.array([np.bincount(side, minlength=2**14) for side in (a, b)]).reshape(2, -1, 4)
     counts = counts[:, np.flatnonzero((counts @ np.ones(4, int)).min(axis=0))]
     by_side, by_ending = counts.sum(axis=2, keepdims=True), counts.sum(axis=0)

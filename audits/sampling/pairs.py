@@ -224,7 +224,7 @@ def _new_records(
     found.append(("the record nearest zero", record(np.clip(0, low, high)), None))
     for other in {digest(each): each for each in records[:50]}.values():
         if len(found) < 24 and (_has_text(other) or other is records[0]):
-            values = np.clip(_numbers(other), *bounds) if bounds else _numbers(other)
+            values = np.clip(_numbers(other), *(bounds or (-math.inf, math.inf)))
             found.append(("a copy of another record", _refill(other, iter(values)), None))
     if _has_text(model):
         found.insert(

@@ -65,7 +65,8 @@ def bin_edges(a: Floats, b: Floats, blur: float) -> Floats:
         further = np.arange(1, 13) / 4
         edges += [*(values[3] - (values[40] - values[3]) * further)]
         edges += [*(values[-4] + (values[-4] - values[-41]) * further)]
-        edges = [edge for edge in edges if _is_clear(values, edge, blur / 2)]
+        near = np.searchsorted(values, np.add.outer([-blur / 2, blur / 2], edges))
+        edges = list(np.compress(near[0] == near[1], edges))
     return np.unique([*edges, *outer])
 
 
@@ -75,20 +76,15 @@ def heaviest(sizes: Ints, most: int) -> Ints:
     return heavy[np.argsort(-sizes[heavy], kind="stable")[:most]]
 
 
-def _is_clear(values: Floats, edge: float, gap: float) -> bool:
-    return bool(values.searchsorted(edge - gap) == values.searchsorted(edge + gap, "right"))
-
-
 def count_scores(scores: Sequence[Score], a: Table, b: Table, paired: bool) -> list[Ints]:
     return [
-        histograms(_bins(score, a), _bins(score, b), len(score["edges"]) + 1, paired)
-        for score in scores
+        histograms(_values(score, a), _values(score, b), score["edges"], paired) for score in scores
     ]
 
 
-def _bins(score: Score, table: Table) -> Ints:
+def _values(score: Score, table: Table) -> Floats:
     values = steps.run(score["steps"], table.select(tuple(score["columns"])))[0]
-    return np.asarray(np.searchsorted(score["edges"], values))
+    return np.asarray(values, dtype=float)
 
 
 def check(score: Score) -> None:
@@ -99,7 +95,8 @@ def check(score: Score) -> None:
             f"{score.get('version')!r}, which cannot be run on a function's outputs; audit again"
         )
     try:
-        _bins(score, Table((), np.zeros((0, 2))))
+        blank = Table((), np.zeros((0, 2)))
+        count_scores([score], blank, blank, paired=False)
         describe(score, 0, 1)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"the stored event's score is damaged ({error!r}); audit again") from None

@@ -74,7 +74,8 @@ def search(ledger: Ledger, sources: Sequence[Source]) -> Choice:
             # Time saved or lost so far is spread over the rest of the search.
             allowed = (ledger.seconds_left - reserve) * each / max(shares_left, each)
             shares_left -= each
-            if played and ledger.journal.step(lambda: ledger.seconds_left < reserve):
+            is_late = ledger.journal.step(lambda: ledger.seconds_left < reserve)
+            if played and is_late:
                 continue
             last = (places, portion) == rounds[-1]
             _play(ledger, contender, trials * each, allowed, final, last)

@@ -79,7 +79,7 @@ def cells(x: Any, edges: Any) -> Any:
 
 def tables(x: Any, values: Any) -> Any:
     """The sum of one table entry for each feature's cell."""
-    return sum(np.take(table, row) for table, row in zip(values, x, strict=True))[None]
+    return np.array([sum(np.take(table, row) for table, row in zip(values, x, strict=True))])
 
 
 def pattern(x: Any) -> Any:

@@ -147,7 +147,7 @@ def log_odds_view(view: View) -> View | None:
 
 
 def residual_view(view: View) -> View | None:
-    """Take from each feature the one it follows most closely, as in running sums or reused noise."""
+    """Take from each feature the one it follows most closely: running sums, reused noise."""
     if view.width < 2 or view.runs < 5:
         return None
     everyone = view.width <= 1500

@@ -1,0 +1,89 @@
+"""The first few runs of a function, which decide how and where the rest are made."""
+
+import math
+import pickle
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from dpverify.audits.sampling.calls import Caller, Rehearsal
+from dpverify.audits.sampling.ledger import Ledger
+from dpverify.audits.sampling.sources import Draw
+from dpverify.audits.sampling.workers import HERE
+
+
+def get_acquainted(ledger: Ledger, callers: list[Caller]) -> dict[str, Any]:
+    """Make a few runs, to learn the function's speed and whether workers can be trusted with it."""
+    settings, caller = ledger.settings, callers[0]
+    most = 1024 if caller.mechanism.takes_size else 64
+    size = int(max(1, min(most, (ledger.trials_left - ledger.needed) / 300)))
+    draws = [Draw(settings.seed, 0, size * k, size * (k + 1), size, True) for k in (0, 1, 0)]
+    seconds = (settings.seconds or math.inf) / 100
+    made: list[Rehearsal] = []
+    problem = None
+    if ledger.pool is not HERE:
+        made, problem = _rehearse_away(ledger, partial(caller.rehearse, 4, seconds), draws)
+    runs = sum(len(each.trace) for each in made)
+    if not any(each.receipt.returned for each in made):
+        failed_away, made = bool(made), []
+        for draw in draws[: 1 if failed_away else 3]:
+            made.append(caller.rehearse(1, seconds, draw))
+            if len(made[0].trace) < min(size, 4):  # too slow to spare the calls
+                break
+        runs += sum(len(each.trace) for each in made)
+        if failed_away and made[0].receipt.returned:
+            problem = "the mechanism raises in workers but not here"
+    notes = [f"{problem}, so it ran in this process alone"] if problem else []
+    if len(made) == 3 and not _match(made[0], made[2]):
+        notes.append("the mechanism has randomness of its own, so a seed does not fix the counts")
+    width, pace = max(each.width for each in made), min(each.pace for each in made)
+    # Pairs may differ in the size of their outputs, as a learner's do at different horizons.
+    affordable = min((ledger.trials_left - ledger.needed) / 50, 4 * seconds / max(pace, 1e-9))
+    measured = callers[: int(min(len(callers), affordable))]
+    pool = HERE if problem else ledger.pool
+    widths = [max(width, each) for each in pool.map(partial(Caller.width, draw=draws[0]), measured)]
+    widths += [max(widths, default=width)] * (len(callers) - len(measured))
+    return {
+        "runs": runs + len(measured),
+        "widths": widths,
+        "paces": [pace * each / widths[0] for each in widths],
+        "returned": any(each.receipt.returned for each in made),
+        "stay_here": problem is not None,
+        "notes": notes,
+    }
+
+
+def _rehearse_away(
+    ledger: Ledger, rehearse: Callable[[Draw], Rehearsal], draws: list[Draw]
+) -> tuple[list[Rehearsal], str | None]:
+    """Rehearse in the workers. Return the runs made, and any reason not to use workers."""
+    try:
+        packed = cloudpickle.dumps(rehearse)
+    except Exception as error:
+        return [], f"the mechanism or its input does not pickle ({error!s:.80})"
+    results = list(ledger.pool.map(partial(_unpack_and_run, packed), draws))
+    made = [result for result in results if isinstance(result, Rehearsal)]
+    if len(made) < len(results):
+        reason = next(result for result in results if isinstance(result, str))
+        return made, f"workers cannot load the mechanism ({reason})"
+    # Different seeds gave the same runs. A long run of one value is no sign of it, though.
+    trace = made[0].trace
+    if _match(made[0], made[1]) and (len(trace) < 8 or len(np.unique(trace)) > 1):
+        return made, "workers seemed to repeat each other's draws, as copies of one generator do"
+    return made, None
+
+
+def _unpack_and_run(packed: bytes, draw: Draw) -> Rehearsal | str:
+    try:
+        rehearse: Callable[[Draw], Rehearsal] = pickle.loads(packed)
+    except Exception as error:
+        return f"{error!r:.80}"
+    return rehearse(draw)
+
+
+def _match(first: Rehearsal, second: Rehearsal) -> bool:
+    shared = min(len(first.trace), len(second.trace))
+    return bool(np.allclose(first.trace[:shared], second.trace[:shared], rtol=1e-13, atol=0))
