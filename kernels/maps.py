@@ -45,7 +45,13 @@ def softmax(sums: Floats, rate: float, work: Floats, out: Floats) -> None:
     for i in range(dim):
         row, weights = sums[i], out[i]
         for lane in range(lanes):
-            weights[lane] = exp(rate * (least[lane] - row[lane]))
+            weights[lane] = rate * (least[lane] - row[lane])
+    cells = flat(out)
+    for cell in range(cells.size):  # one loop, so that few trials of many experts vectorise too
+        cells[cell] = exp(cells[cell])
+    for i in range(dim):
+        weights = out[i]
+        for lane in range(lanes):
             total[lane] += weights[lane]
     for lane in range(lanes):
         total[lane] = 1 / total[lane]

@@ -13,6 +13,8 @@ from dpverify.audits.errors import InputError
 _COMMANDS = {
     "audit": "audit",
     "regret": "regret",
+    "price": "price",
+    "plan": "plan",
     "check": "check",
     "init": "init",
     "replay": "replay",

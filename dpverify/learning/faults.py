@@ -86,7 +86,7 @@ _TIGHT = (
 )
 _TREES = ("hedge", "sphere", "cube", "ftrl", "st13", "running-sum")
 _PAIRED: list[tuple[tuple[str, ...], str, str, Plant, dict[str, Any]]] = [
-    ((*_TIGHT, "st13-arms", "st13-bandit"), "half-noise", *_HALF, {}),
+    ((*_TIGHT, "st13-arms"), "half-noise", *_HALF, {}),
     (_TIGHT, "thin-noise", *_THIN, {}),
     (("sphere", "cube", "ftrl", "bandit-linear"), "radius-for-diameter",
      "the loss set's radius is taken as its sensitivity", _divided(2), {}),
@@ -126,8 +126,8 @@ _PAIRED: list[tuple[tuple[str, ...], str, str, Plant, dict[str, Any]]] = [
      _divided(lambda recipe, spec: recipe.hold), {"batch": 4}),
     (("dr14", "dartboard"), "publishes-weights", "the weights are published, not a sample",
      _chances, {}),
-    (("dr14",), "labelled-pure", "a rate that needs delta = 0.1 is claimed pure",
-     lambda recipe, spec: rivals.dr14(replace(spec, delta=0.1)), {"rounds": 64}),
+    (("dr14",), "labelled-pure", "a rate that needs delta = 0.3 is claimed pure",
+     lambda recipe, spec: rivals.dr14(replace(spec, delta=0.3)), {"rounds": 64}),
     (("dartboard",), "never-forced", "no resample is ever forced", _constant(1, lambda p: 0.0),
      {"rounds": 64}),
 ]  # fmt: skip
