@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from dpverify.audits.arrays import Floats
 from dpverify.readers.tables import Column, Table
 
 _CALENDAR = re.compile(
@@ -14,6 +15,12 @@ _COUNTER = re.compile(
     r"[tnik]|no|nr|num|ts|sample|(.* )?(id|index|date|no|number|num|time(stamp)?)"
 )
 _UNNAMED = re.compile(r"(unnamed \d+)?")
+
+
+def steps_of(values: Floats) -> Floats:
+    """The change from each row to the next, for values that may be huge or infinite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.diff(values)
 
 
 def _heading(column: Column) -> str:
@@ -40,7 +47,7 @@ def is_named_key(column: Column, low: float = 0.0, high: float = 1.0) -> bool:
     calendar = _CALENDAR.fullmatch(heading)
     if not values.size or not (calendar or _COUNTER.fullmatch(heading)):
         return False
-    steps = np.diff(values)
+    steps = steps_of(values)
     whole = np.all(values == np.round(values))
     if (np.all(steps > 0) or np.all(steps < 0)) and (whole or len(values) > 5):
         return True
@@ -55,7 +62,7 @@ def is_named_key(column: Column, low: float = 0.0, high: float = 1.0) -> bool:
 
 def counts_rows(column: Column) -> bool:
     """Whether the values go up or down by one a row, or are dates written as 20240131."""
-    steps = np.diff(column.values) if np.isfinite(column.values).all() else np.zeros(0)
+    steps = steps_of(column.values) if np.isfinite(column.values).all() else np.zeros(0)
     if len(steps) < 2 or column.values[0] % 1:
         return False
     return bool(np.all(steps == 1) or np.all(steps == -1) or _are_dates(column))
@@ -63,7 +70,7 @@ def counts_rows(column: Column) -> bool:
 
 def is_ordered(column: Column) -> bool:
     """Whether every value is above the one before, or every value below."""
-    steps = np.diff(column.values) if np.isfinite(column.values).all() else np.zeros(1)
+    steps = steps_of(column.values) if np.isfinite(column.values).all() else np.zeros(1)
     return bool(np.all(steps > 0) or np.all(steps < 0))
 
 
@@ -71,7 +78,7 @@ def is_clock(column: Column) -> bool:
     """Whether the values are in order and large: years, serial dates or Unix times."""
     if not np.isfinite(column.values).all() or len(column.values) < 2:
         return False
-    steps = np.diff(column.values)
+    steps = steps_of(column.values)
     return bool(column.values.min() >= 1000 and (np.all(steps >= 0) or np.all(steps <= 0)))
 
 

@@ -124,7 +124,7 @@ def _outputs(table: Table) -> list[Column]:
         if not column.numeric.any():
             return all(_TIME.fullmatch(word) for word in column.words[1:100] or [""])
         long = len(column.values) >= 10  # no random output counts ten rows by chance
-        named = keys.is_named_key(column) and bool(np.all(np.diff(column.values) >= 0))
+        named = keys.is_named_key(column) and bool(np.all(keys.steps_of(column.values) >= 0))
         return keys.is_unnamed_index(table, column) or (
             long and (keys.counts_rows(column) or (named and keys.is_clock(column)))
         )
