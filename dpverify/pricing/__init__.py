@@ -1,0 +1,1 @@
+"""`dpverify price`: the poster's two tables, and their successors, measured."""

@@ -1,0 +1,82 @@
+"""What is read off measured points: exponents of growth, prices, and broken bounds."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from dpverify.pricing.measuring import CONFIDENCE, Case, Point
+
+AXES: dict[str, Callable[[Case], float]] = {
+    "rounds": lambda case: case.rounds,
+    "dim": lambda case: case.dim,
+    "inverse_epsilon": lambda case: 1 / case.epsilon,
+    "log_rounds": lambda case: math.log2(case.rounds),
+}
+_FALSE_ALARM = 1e-5  # the chance, in a whole run, that a true bound is called broken
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    standard_error: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The slope of log value on log x. Its interval is for sampling error over `span` alone."""
+
+    exponent: Estimate | None
+    span: tuple[float, float] | None  # of the x that were fitted
+    last_exponent: float | None  # between the last two: it differs where there is no power law
+    left_out: int  # points at or above half of uniform play's regret, or not positive
+
+
+def _estimate(value: float, error: float, points: Sequence[Point]) -> Estimate:
+    """The fewest degrees of freedom among the parts err on the wide side."""
+    freedom = min((point.trials - 1 for point in points if point.trials > 1), default=1)
+    reach = -float(stdtrit(freedom, (1 - CONFIDENCE) / 2)) * error
+    return Estimate(value, error, (value - reach, value + reach))
+
+
+def saturated(point: Point) -> bool:
+    """Near uniform play's regret, a slope measures that ceiling and not the learner."""
+    return not point.value < point.uniform / 2
+
+
+def growth(points: Sequence[Point], axis: str) -> Growth:
+    """Fit by least squares. The points are independent, so their relative errors propagate."""
+    kept = [point for point in points if point.value > 0 and not saturated(point)]
+    kept.sort(key=lambda point: AXES[axis](point.case))
+    left_out = len(points) - len(kept)
+    if len(kept) < 2:
+        return Growth(None, None, None, left_out)
+    places = [AXES[axis](point.case) for point in kept]
+    x, y = np.log(places), np.log([point.value for point in kept])
+    weights = (x - x.mean()) / np.square(x - x.mean()).sum()
+    error = np.linalg.norm(weights * [point.standard_error / point.value for point in kept])
+    exponent = _estimate(float(weights @ y), float(error), kept)
+    last = float((y[-1] - y[-2]) / (x[-1] - x[-2]))
+    return Growth(exponent, (places[0], places[-1]), last, left_out)
+
+
+def price(private: Point, plain: Point) -> Estimate | None:
+    """Private over non-private regret, less 1; None unless the latter is positive."""
+    if not plain.value > 0:
+        return None
+    ratio = private.value / plain.value
+    error = math.hypot(private.standard_error, ratio * plain.standard_error) / plain.value
+    return _estimate(ratio - 1, error, (private, plain))
+
+
+def over_bound(points: Sequence[Point]) -> list[Point]:
+    """Regrets that are not numbers, or pass their bound by more than chance allows for so many."""
+
+    def broken(point: Point) -> bool:
+        margin = -stdtrit(max(1, point.trials - 1), _FALSE_ALARM / len(points))
+        return not point.value - margin * point.standard_error <= (point.bound or math.inf)
+
+    return [point for point in points if broken(point)]
