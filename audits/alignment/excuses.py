@@ -16,6 +16,10 @@ def find_excuse(alignment: Alignment, gaussian_tail: float | None) -> str | None
     if not alignment.central:
         return "it was found only far from zero noise, and saturation can hide a difference"
     try:
+        if not all(
+            attempt.slopes.hold(attempt.subject, attempt.side, attempt.rng) for _ in range(4)
+        ):
+            return "the outputs have a kink near zero noise, so a cheaper alignment may exist"
         if _folds(attempt, shift):
             return "different noise gives the same output, so a cheaper alignment may exist"
         if _jumps(attempt, shift) or attempt.misfit(shift, lanes=64) is not None:
