@@ -48,7 +48,7 @@ class _Contestant:
 def _contestant(learner: Any, bandit: bool, options: dict[str, Any], alone: bool) -> _Contestant:
     """In a table of several learners, each takes the options that apply to it."""
     if isinstance(learner, str) and not loading.is_reference(learner):
-        taken = (*LEARNERS[checks.one_of("learner", learner, LEARNERS)].options, "eta", "fault")
+        taken = (*LEARNERS[checks.one_of("learner", learner, LEARNERS)].options, "fault")
         if alone:
             checks.unused(f"the built-in {learner}", bandit=bandit)
         return _Contestant(

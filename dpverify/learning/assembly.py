@@ -25,7 +25,7 @@ def make_spec(
     entry = BUILT_INS[checks.one_of("learner", name, BUILT_INS)]
     for key in options:
         checks.one_of("option", key, OPTIONS)
-    taken = (*entry.options, "eta", "fault")
+    taken = (*entry.options, "fault")
     checks.unused(name, **{key: value for key, value in options.items() if key not in taken})
     epsilon = checks.positive("epsilon", epsilon, infinite=True)
     if not EPSILONS[0] <= epsilon <= EPSILONS[1] and epsilon != math.inf:

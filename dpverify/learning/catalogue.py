@@ -12,12 +12,12 @@ from dpverify.learning.recipe import Recipe, Spec
 class Entry:
     summary: str
     build: Callable[[Spec], Recipe]
-    options: tuple[str, ...] = ()  # beyond `eta` and `fault`, which all take
+    options: tuple[str, ...] = ()  # beyond `fault`, which all take
 
 
 _SUMS = ("aggregator", "noise")
-_FULL = (*_SUMS, "restarts")
-_BANDIT = ("noise", "batch", "restarts", "gamma")
+_FULL = (*_SUMS, "restarts", "eta")
+_BANDIT = ("noise", "batch", "restarts", "eta", "gamma")
 _OURS = "our version for linear losses"
 
 LEARNERS = {
@@ -43,16 +43,17 @@ LEARNERS = {
         bandits.linear,
         (*_BANDIT, "geometry", "actions"),
     ),
+    # These two owe their privacy to their learning rate, so the user cannot set it.
     "dartboard": Entry("the shrinking dartboard, for many experts", dartboard.dartboard),
     "dr14": Entry(f"Dwork and Roth 2014 on experts, {_OURS}", rivals.dr14, ("restarts",)),
     "st13": Entry(
         f"Smith and Thakurta 2013 on the ball or cube, {_OURS}", rivals.st13, (*_FULL, "geometry")
     ),
     "jkt12": Entry(
-        f"Jain, Kothari and Thakurta 2012 on the ball, {_OURS}", rivals.jkt12, ("restarts",)
+        f"Jain, Kothari and Thakurta 2012 on the ball, {_OURS}", rivals.jkt12, ("restarts", "eta")
     ),
     "st13-arms": Entry(
-        f"Smith and Thakurta 2013 on bandit arms, {_OURS}", rivals.st13_arms, ("restarts",)
+        f"Smith and Thakurta 2013 on bandit arms, {_OURS}", rivals.st13_arms, ("restarts", "eta")
     ),
     "st13-bandit": Entry(
         f"Smith and Thakurta 2013 on the ball with bandit feedback, {_OURS}",

@@ -175,7 +175,8 @@ class BuiltIn:
             return AlignmentFinding(
                 "inapplicable", "secure noise is discrete, and comes from OpenDP"
             )
-        if not open_engine(self.spec(*self._bases(pairs.ALIGNED)[0].shape)).recipe.noise.width:
+        smallest = self.spec(*self._bases(pairs.ALIGNED)[0].shape)
+        if not open_engine(smallest, self.device).recipe.noise.width:
             reason = f"{self.name} adds no noise to a sum: it publishes only what it samples"
             return AlignmentFinding("inapplicable", reason)
         return align_programs(self._cases(), claim, seed=seed, seconds=seconds)

@@ -54,6 +54,7 @@ class LearnerCandidate:
         return np.asarray(change / (np.abs(change).max() or 1.0))
 
     def fit(self, trials: int, seed: SeedSequence) -> tuple["LearnerProbe", int]:
+        self._engine.player(sinks.score)  # compile now, not in the first timed task
         count = max(2, min(trials, _FITTING_TRIALS, _FITTING_CELLS // self.watched))
         engine = open_engine(self.spec)
         direction, logarithmic = self._direction(), plays_are_weights(engine)
