@@ -1,15 +1,15 @@
 """The paper's bandit reduction, around any bandit learner."""
 
 import copy
-import math
-from typing import Any
+from numbers import Integral
+from typing import Any, NoReturn
 
 import numpy as np
 
 from dpverify import checks
 from dpverify.audits.errors import InputError
 from dpverify.learning.bandits import FORMS, batch_size
-from dpverify.learning.losssets import ROUNDING, as_numbers
+from dpverify.learning.losssets import ROUNDING, as_interval, as_numbers
 
 
 class PrivateBandit:
@@ -37,7 +37,10 @@ class PrivateBandit:
         value, (low, high) = float(as_numbers("the loss suffered", loss, 0)), self._limits
         direction = np.ones(1)
         if self._diameter is not None:
-            direction = as_numbers("with vector noise, the play", self._play, 1)
+            if not isinstance(self._play, Integral):  # an arm's number stands for a one-hot play
+                direction = as_numbers("with vector noise, the play", self._play, 1)
+            if not np.isfinite(direction).all():
+                raise InputError(f"the inner learner played {direction}; plays must be finite")
             reach = self._diameter * float(np.abs(direction).max())
             if high - low > reach:  # a small play gets little noise, and can suffer only little
                 low, high = max(low, -reach / 2), min(high, reach / 2)
@@ -46,12 +49,16 @@ class PrivateBandit:
                 f"the loss suffered, {value:g}, is outside [{low:g}, {high:g}]; "
                 "clip it, or state a wider range"
             )
+        value = min(max(value, low), high)  # the noise covers the range, not the allowance
         self._asked, self._held, self._total = False, self._held + 1, self._total + value
         if self._held == self._hold:
             noise = self._rng.laplace(0.0, self._scale, direction.size) @ direction
             mean = float(self._total + noise) / self._hold
             self._play, self._held, self._total = None, 0, 0.0
             self._inner.update(mean)
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a learner cannot be copied or stored: two copies would share their noise")
 
 
 def private_bandit(
@@ -73,16 +80,14 @@ def private_bandit(
     if not all(callable(getattr(inner, name, None)) for name in ("predict", "update")):
         raise InputError("the inner learner needs the methods predict and update")
     epsilon = checks.positive("epsilon", epsilon, infinite=True)
-    limits = as_numbers("loss_range", loss_range, 1).tolist()
-    if len(limits) != 2 or not 0 < limits[1] - limits[0] < math.inf:
-        raise InputError(
-            f"loss_range must be two finite numbers, the lower first; got {loss_range}"
-        )
+    limits = as_interval("loss_range", loss_range)
     if checks.one_of("bandit noise", noise, FORMS) == "vector":
         loss_diameter = checks.positive("loss_diameter, which vector noise needs,", loss_diameter)
     else:
         checks.unused("scalar noise", loss_diameter=loss_diameter)
     scale = (loss_diameter or limits[1] - limits[0]) / epsilon
-    generator = rng if hasattr(rng, "laplace") else np.random.default_rng(rng)
-    hold = batch_size(batch, epsilon)
-    return PrivateBandit(inner, scale, (limits[0], limits[1]), loss_diameter, hold, generator)
+    try:
+        generator = rng if hasattr(rng, "laplace") else np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(f"rng must be a NumPy Generator or a seed; got {rng!r}") from None
+    return PrivateBandit(inner, scale, limits, loss_diameter, batch_size(batch, epsilon), generator)

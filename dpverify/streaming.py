@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +24,16 @@ from dpverify.learning.recipe import Spec
 _SECURE = ("hedge", "sphere", "cube", "ftrl", "st13", "exp3", "bandit-linear", "running-sum")
 
 
+def _for_secure_noise(spec: Spec) -> Spec:
+    """Fill in the choices that the user left open with ones that secure noise supports."""
+    if spec.name in ("exp3", "bandit-linear") or spec.noise not in (None, "laplace"):
+        return spec
+    if spec.aggregator == "auto":
+        trees = (replace(spec, aggregator=name, noise="laplace") for name in ("tree", "kary"))
+        return min(trees, key=lambda tree: assemble(tree).recipe.noise.deviation)
+    return replace(spec, noise="laplace") if spec.aggregator in (None, "tree", "kary") else spec
+
+
 class Learner:
     """Call `predict`, then `update`, once a round. A refused call changes nothing."""
 
@@ -35,11 +46,12 @@ class Learner:
             raise InputError(
                 f"secure noise works with {', '.join(_SECURE)}; bandits in scalar form"
             )
-        self._spec, self._secure = spec, secure and spec.epsilon < math.inf
+        self._secure = secure and spec.epsilon < math.inf
+        self._spec = _for_secure_noise(spec) if self._secure else spec
         self._restarts = endless or bool(spec.restarts)
         self._horizon = math.inf if endless else spec.rounds
         self._seed = SeedSequence(None if seed is None else checks.seed_or_entropy(seed))
-        self._round = 0
+        self._round, self._drawn_for = 0, -1
         self._play: Floats | None = None
         self._begin_epoch()
 
@@ -75,7 +87,9 @@ class Learner:
                 self._begin_epoch()
             block, recipe = self._block, self._recipe
             step, phase = divmod(self._round - self._start, recipe.hold)
-            if phase == 0:
+            # A user's argmin may raise. The next call must not draw this round's noise again.
+            if phase == 0 and self._drawn_for != self._round:
+                self._drawn_for = self._round
                 block.noise[...] = next(self._noise)
                 if recipe.coins:
                     block.coins[...] = next(self._coins)
@@ -126,6 +140,7 @@ class Learner:
                 f"[{low:g}, {high:g}]; clip it, or divide by a public constant"
             )
         step, phase = divmod(self._round - self._start, recipe.hold)
+        value = min(max(value, low), high)  # the noise covers the range, not the allowance
         if self._secure:
             value = round(value / feeds.GRID) * feeds.GRID
         block.suffered[0] = block.suffered[0] + value if phase else value

@@ -1,6 +1,5 @@
 """Private running sums: the aggregators on their own."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from dpverify.audits.arrays import Floats
 from dpverify.audits.errors import InputError
 from dpverify.learning.assembly import make_spec
 from dpverify.learning.catalogue import RUNNING_SUM
-from dpverify.learning.losssets import as_numbers
+from dpverify.learning.losssets import as_interval, as_numbers
 from dpverify.streaming import Learner
 
 
@@ -59,10 +58,7 @@ def running_sum(
 
     Neighbouring streams differ in one round's value. `seed` and `secure` are as for `learner`.
     """
-    limits = as_numbers("bounds", bounds, 1).tolist()
-    if len(limits) != 2 or not 0 < limits[1] - limits[0] < math.inf:
-        raise InputError(f"bounds must be two finite numbers, the lower first; got {bounds!r}")
-    count = checks.whole("rounds", rounds)
+    limits, count = as_interval("bounds", bounds), checks.whole("rounds", rounds)
     spec = make_spec(
         RUNNING_SUM, count + 1, 1 if dim is None else dim, epsilon, delta,
         aggregator=aggregator, noise=noise,

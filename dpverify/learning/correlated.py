@@ -42,7 +42,9 @@ def toeplitz_noise(draws: Floats, padded: bool) -> Floats:
             ]
     if padded:
         reached = np.concatenate([[0.0], np.cumsum(series**2)])
-        noise += np.sqrt(reached[-1] - reached)[:, None] * draws[1::2].reshape(noise.shape)
+        noise += np.sqrt(max(1.0, reached[-1]) - reached)[:, None] * draws[1::2].reshape(
+            noise.shape
+        )
     return noise.reshape(rounds, *draws.shape[1:])
 
 

@@ -17,6 +17,7 @@ from dpverify.learning.geometry import Geometry, leader, least_loss
 from dpverify.learning.losssets import LossSet, as_numbers
 
 NAMES = ("simplex", "ball", "cube", "p-ball", "capped-simplex")
+MOST_ACTION_DIM = 256
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,11 @@ def capped_simplex(dim: int, cap: float | None = None) -> Domain:
 
 def action_set(dim: int, actions: object) -> tuple[Domain, Floats]:
     """Finitely many actions in the unit ball; by default the axes and their opposites."""
+    if dim > MOST_ACTION_DIM:
+        raise InputError(
+            f"EXP2 solves a dim x dim system every round, and takes a dim of at most "
+            f"{MOST_ACTION_DIM}; for more, use the geometry ball or cube"
+        )
     table = np.vstack([np.eye(dim), -np.eye(dim)]) if actions is None else actions
     table = as_numbers("actions", table, 2)
     if table.shape[1] != dim or len(table) < 2 or not LossSet(dim, 2).holds(table).all():

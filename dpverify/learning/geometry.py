@@ -1,6 +1,6 @@
 """A user's own decision set and regulariser, for the general learner `ftrl`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 from dpverify import checks
 from dpverify.audits.arrays import Floats
 from dpverify.audits.errors import InputError
+from dpverify.learning.losssets import as_numbers
 
 _FAR = 1e9  # beside a linear term this large, the regulariser no longer counts
+_SLACK = 1e-5  # by which the solver's play may break a constraint
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,21 +34,35 @@ class Geometry:
     argmin: Callable[[Floats], Any] | None = None
     regulariser: Callable[[Floats], float] | None = None
     bounds: Any = None
-    constraints: Sequence[Any] = ()
+    constraints: Any = ()
 
     def __post_init__(self) -> None:
         for name in ("spread", "radius", "loss_diameter"):
             checks.positive(name, getattr(self, name))
         if checks.positive("loss_norm", self.loss_norm, infinite=True) < 1:
             raise InputError(f"loss_norm must be 1 or more; got {self.loss_norm}")
-        if (self.argmin is None) == (self.regulariser is None):
-            raise InputError("a Geometry takes either argmin or regulariser")
+        given = [each for each in (self.argmin, self.regulariser) if each is not None]
+        if len(given) != 1 or not callable(given[0]):
+            raise InputError("a Geometry takes one function: either argmin or regulariser")
+        if not isinstance(self.constraints, list | tuple):  # SciPy takes a lone one too
+            object.__setattr__(self, "constraints", (self.constraints,))
+        if self.argmin is not None:
+            checks.unused("argmin", bounds=self.bounds, constraints=self.constraints or None)
+
+
+def _shortfall(constraint: Any, x: Floats) -> float:
+    """By how much x breaks a constraint in any of SciPy's three forms."""
+    if isinstance(constraint, dict):
+        value = np.asarray(constraint["fun"](x, *constraint.get("args", ())))
+        return float(np.max(np.abs(value) if constraint["type"].lower() == "eq" else -value))
+    value = constraint.A @ x if hasattr(constraint, "A") else np.asarray(constraint.fun(x))
+    return float(np.max(np.maximum(constraint.lb - value, value - constraint.ub)))
 
 
 def leader(geometry: Geometry, v: Floats) -> Floats:
     """The x that minimises <x, v> + R(x)."""
     if geometry.argmin is not None:
-        play = np.asarray(geometry.argmin(v.copy()), dtype=np.float64)
+        play = as_numbers("what argmin returns", geometry.argmin(v.copy()), 1)
         if play.shape != v.shape or not np.isfinite(play).all():
             raise InputError(f"argmin must return {v.size} finite numbers; it returned {play!r}")
         return play
@@ -54,16 +70,23 @@ def leader(geometry: Geometry, v: Floats) -> Floats:
 
     regulariser, size = geometry.regulariser, max(1.0, float(np.abs(v).max()))
     assert regulariser is not None
-    found = minimize(
-        lambda x: (x @ v + regulariser(x)) / size,
-        np.zeros(v.size),
-        method="SLSQP",
-        bounds=geometry.bounds,
-        constraints=geometry.constraints,
-        options={"ftol": 1e-11, "maxiter": 500},
-    )
-    if found.status not in (0, 8):  # 8: no step improves on the point, at this precision
-        raise InputError(f"no play was found ({found.message}); check the set, or give argmin")
+    advice = f"check the regulariser and the set in {v.size} dimensions, or give argmin"
+    try:
+        found = minimize(
+            lambda x: (x @ v + regulariser(x)) / size,
+            np.zeros(v.size),
+            method="SLSQP",
+            bounds=geometry.bounds,
+            constraints=geometry.constraints,
+            options={"ftol": 1e-11, "maxiter": 500},
+        )
+    except ValueError as error:
+        raise InputError(f"no play was found ({error}); {advice}") from error
+    # Status 8: no step improves on the point, at this precision.
+    if found.status not in (0, 8) or not np.isfinite(found.fun):
+        raise InputError(f"no play was found ({found.message}); {advice}")
+    if any(_shortfall(constraint, found.x) > _SLACK for constraint in geometry.constraints):
+        raise InputError(f"no play was found that meets the constraints; {advice}")
     return np.asarray(found.x)
 
 

@@ -1,6 +1,5 @@
 """The sets that losses must lie in. Their diameters are the sensitivities."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,10 +90,12 @@ class LossSet:
         sizes = np.linalg.norm(losses, self.norm, axis=1, keepdims=True) / self.radius
         return np.asarray(losses / np.where(np.isfinite(sizes), np.maximum(1, sizes), 1))
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        """What one cell of a file may hold before rows are checked."""
-        return (0.0, 1.0) if self.norm is None else (-math.inf, math.inf)
+
+def as_interval(name: str, values: Any) -> tuple[float, float]:
+    limits = as_numbers(name, values, 1).tolist()
+    if len(limits) != 2 or not 0 < limits[1] - limits[0] < np.inf:
+        raise InputError(f"{name} must be two finite numbers, the lower first; got {values!r}")
+    return limits[0], limits[1]
 
 
 def as_numbers(name: str, values: Any, axes: int) -> Floats:
@@ -104,7 +105,7 @@ def as_numbers(name: str, values: Any, axes: int) -> Floats:
         if array.dtype.kind not in "biufO" or np.ma.is_masked(values):
             raise TypeError("masked cells" if np.ma.is_masked(values) else f"type {array.dtype}")
         array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{name} must hold real numbers only, in rows of one length ({error})"
         ) from None
