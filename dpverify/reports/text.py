@@ -69,7 +69,7 @@ def _bound(report: Report, finding: SamplingFinding) -> str:
 
 
 def _sampling_facts(report: Report, finding: SamplingFinding) -> Facts:
-    total = finding.certifying_trials
+    total, stored = finding.certifying_trials, report.subject.kind == "samples"
     counts = " and ".join(
         f"{hits:,} on {side} ({100 * hits / max(total, 1):.3g}%)"
         for side, hits in (("a", finding.hits_a), ("b", finding.hits_b))
@@ -79,9 +79,9 @@ def _sampling_facts(report: Report, finding: SamplingFinding) -> Facts:
             "sampling",
             f"{_bound(report, finding)}, at confidence {words.percent(report.confidence)}",
         ),
-        *_pair_facts(finding.pair, finding.pairs_tried),
+        *([] if stored else _pair_facts(finding.pair, finding.pairs_tried)),
         ("event", finding.event.words),
-        ("counts", f"{counts}, of {total:,} fresh runs each"),
+        ("counts", f"{counts}, of {total:,} {'held-out rows' if stored else 'fresh runs'} each"),
     ]
 
 
