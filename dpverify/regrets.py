@@ -16,6 +16,7 @@ from dpverify.audits.pools import Pool, open_pool
 from dpverify.learning import faults
 from dpverify.learning.assembly import OPTIONS, assemble, make_spec
 from dpverify.learning.catalogue import LEARNERS
+from dpverify.learning.devices import open_engine
 from dpverify.learning.domains import Domain
 from dpverify.learning.engine import child
 from dpverify.learning.recipe import Spec
@@ -191,6 +192,9 @@ def regret(
         for who in field
         if who.code
     ]
+    for who in field:  # refuse a bad option before any long work
+        for each in epsilons:
+            open_engine(who.spec(len(table), table.shape[1], each, run["delta"]), device)
     with open_pool(checks.threads(jobs), scheduler) as pool:
         totals = totals_at_readings(table)
         contest = _Contest(table, totals, count, confidence, SeedSequence(seed), pool, device)

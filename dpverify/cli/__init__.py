@@ -18,6 +18,7 @@ _COMMANDS = {
     "check": "check",
     "init": "init",
     "replay": "replay",
+    "compare": "compare",
     "list": "listing",
 }
 _EXITS = (

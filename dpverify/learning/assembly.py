@@ -27,6 +27,8 @@ def make_spec(
         checks.one_of("option", key, OPTIONS)
     taken = (*entry.options, "fault")
     checks.unused(name, **{key: value for key, value in options.items() if key not in taken})
+    if options.get("restarts") not in (None, True, False):
+        raise InputError(f"restarts must be True or False; got {options['restarts']!r}")
     epsilon = checks.positive("epsilon", epsilon, infinite=True)
     if not EPSILONS[0] <= epsilon <= EPSILONS[1] and epsilon != math.inf:
         raise InputError(f"epsilon must lie from 1e-9 to 1e9, or be inf; got {epsilon:g}")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from dpverify.audits.arrays import Floats, Ints
+from dpverify.audits.errors import InputError
 from dpverify.audits.pools import stop_if_abandoned
 from dpverify.kernels import aggregators, noise
 from dpverify.kernels.block import Block
@@ -19,6 +20,7 @@ from dpverify.learning.recipe import Recipe
 
 TASK_CELLS = 1 << 22  # trials x rounds x dim in one task: some tens of milliseconds
 _BLOCK_CELLS = 1 << 22  # in any one of a block's arrays
+_HONAKER_CELLS = 1 << 28  # it draws its padding, a whole tree of noise, before round 1
 NO_OUTPUT, NO_COUNTS = np.zeros((0, 0, 0)), np.zeros(0, dtype=np.int64)
 
 
@@ -73,8 +75,11 @@ class Engine:
 
     def __init__(self, learner: Assembly) -> None:
         self.learner, self.recipe = learner, learner.recipe
+        plan, cells = self.recipe.noise, learner.spec.rounds * learner.spec.dim
+        if plan.name == "honaker" and plan.padded and cells > _HONAKER_CELLS:
+            raise InputError(f"honaker takes at most {_HONAKER_CELLS:,} rounds x dim; use kary")
         # Exact Toeplitz noise is a convolution of all draws, made ahead and played as a tape.
-        self.premixed = self.recipe.noise.name == "toeplitz"
+        self.premixed = plan.name == "toeplitz"
 
     def lanes(self, trials: int) -> int:
         """Trials in a block: enough to fill vector loops, few enough to stay in cache."""

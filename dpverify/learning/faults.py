@@ -103,7 +103,7 @@ _PAIRED: list[tuple[tuple[str, ...], str, str, Plant, dict[str, Any]]] = [
      {}),
     (_TREES, "redrawn-nodes", "a node's noise is drawn anew at each use",
      _noise(kernel=aggregators.fresh), {}),
-    (_TREES, "reused-noise", "one noise vector serves all rounds", _noise(kernel=faults.reused), {}),
+    (_TREES, "reused-noise", "one draw serves all rounds", _noise(kernel=faults.reused), {}),
     (("hedge", "sphere", "cube", "ftrl"), "shared-draw", "one draw serves all coordinates",
      _noise(kernel=faults.shared), {}),
     (("hedge",), "peeking", "the play sees the current loss",

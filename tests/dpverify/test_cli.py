@@ -163,6 +163,7 @@ def test_the_listing_names_what_can_be_run(run):
         ("audit mine.py:release --epsilon 1 --inputs a.json gone.json", "gone.json"),
         ("audit mine.py:release --epsilon 1 --inputs a.json b.json --rounds 4", "does not apply"),
         ("regret hedge", "epsilon"),
+        ("regret hedge gap --epsilon 1 --rounds 1e12 --aggregator honaker", "use kary"),
         ("regret hedge gone.csv --epsilon 1", "gone.csv"),
         ("regret mine.py:release --epsilon 1", "not a learner"),
         ("regret hedge gap --epsilon 1 --target x", "does not apply"),
