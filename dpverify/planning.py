@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dpverify import checks
-from dpverify.audits.errors import InputError
 from dpverify.learning.aggregation import TOEPLITZ_CELLS, choices
 from dpverify.learning.assembly import MOST_ROUNDS, build_recipe
 from dpverify.learning.domains import Domain
@@ -22,7 +21,6 @@ VERSION = 1
 LEADERS = ("hedge", "sphere", "cube", "ftrl")
 PLANNED = (*LEADERS, "exp3", "bandit-linear")
 MOST_EPSILON = 1e6
-_MOST_ACTION_DIM = 256  # EXP2's exploration weights take time cubic in the dimension
 # Thresholds have three significant digits, and are rounded towards the side that is safe.
 _GRID = [float(f"{digits}e{power}") for power in range(-11, 11) for digits in range(100, 1000)]
 _EPSILONS = [value for value in _GRID if value <= MOST_EPSILON]
@@ -163,11 +161,6 @@ def plan(
     spec = replace(paper, delta=delta).spec(rounds, dim, checks.positive("epsilon", epsilon))
     rounds, dim, epsilon, delta = spec.rounds, spec.dim, spec.epsilon, spec.delta
     share = checks.positive("share", share)
-    if paper == Method("bandit-linear") and dim > _MOST_ACTION_DIM:
-        raise InputError(
-            f"plan takes a dim of at most {_MOST_ACTION_DIM} for bandit-linear on its actions; "
-            "give --geometry ball or cube"
-        )
     domain = _recipe(paper, rounds, dim, math.inf).domain
     ranked = [
         _rank(method, paper, rounds, dim, epsilon, share)

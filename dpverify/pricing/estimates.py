@@ -15,6 +15,7 @@ AXES: dict[str, Callable[[Case], float]] = {
     "inverse_epsilon": lambda case: 1 / case.epsilon,
     "log_rounds": lambda case: math.log2(case.rounds),
 }
+_BEND = 0.5  # local slopes this far apart are not summed up by one exponent
 _FALSE_ALARM = 1e-5  # the chance, in a whole run, that a true bound is called broken
 
 
@@ -31,8 +32,13 @@ class Growth:
 
     exponent: Estimate | None
     span: tuple[float, float] | None  # of the x that were fitted
-    last_exponent: float | None  # between the last two: it differs where there is no power law
+    steps: tuple[float, ...]  # the slopes between neighbours: they differ if there is no power law
+    bound_exponent: float | None  # the same fit, of the theorem's bound
     left_out: int  # points at or above half of uniform play's regret, or not positive
+
+    @property
+    def bent(self) -> bool:
+        return bool(self.steps) and max(self.steps) - min(self.steps) > _BEND
 
 
 def _estimate(value: float, error: float, points: Sequence[Point]) -> Estimate:
@@ -53,14 +59,16 @@ def growth(points: Sequence[Point], axis: str) -> Growth:
     kept.sort(key=lambda point: AXES[axis](point.case))
     left_out = len(points) - len(kept)
     if len(kept) < 2:
-        return Growth(None, None, None, left_out)
+        return Growth(None, None, (), None, left_out)
     places = [AXES[axis](point.case) for point in kept]
     x, y = np.log(places), np.log([point.value for point in kept])
     weights = (x - x.mean()) / np.square(x - x.mean()).sum()
     error = np.linalg.norm(weights * [point.standard_error / point.value for point in kept])
     exponent = _estimate(float(weights @ y), float(error), kept)
-    last = float((y[-1] - y[-2]) / (x[-1] - x[-2]))
-    return Growth(exponent, (places[0], places[-1]), last, left_out)
+    steps = tuple((np.diff(y) / np.diff(x)).tolist())
+    bounds = [point.bound for point in kept if point.bound]
+    bound = float(weights @ np.log(bounds)) if len(bounds) == len(kept) else None
+    return Growth(exponent, (places[0], places[-1]), steps, bound, left_out)
 
 
 def price(private: Point, plain: Point) -> Estimate | None:

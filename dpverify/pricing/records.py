@@ -38,7 +38,8 @@ def _point(point: Point) -> Record:
 def _growth(fit: Growth) -> Record:
     first, last = fit.span or (None, None)
     return _estimate("exponent", fit.exponent) | {
-        "fitted_from": first, "fitted_to": last, "last_exponent": fit.last_exponent,
+        "fitted_from": first, "fitted_to": last, "bound_exponent": fit.bound_exponent,
+        "least_slope": min(fit.steps, default=None), "most_slope": max(fit.steps, default=None),
         "left_out": fit.left_out, "note": None if fit.exponent else _UNFITTED,
     }  # fmt: skip
 

@@ -17,13 +17,18 @@ def horizon(rounds: int) -> str:
 
 def _mean(point: Point) -> str:
     """The value and its interval's reach, both to the place of the value's third digit."""
-    places = max(0, 2 - math.floor(math.log10(abs(point.value)))) if abs(point.value) > 0.1 else 2
-    reach = f" +-{point.interval[1] - point.value:,.{places}f}" if point.trials > 1 else ""
-    return f"{point.value:,.{places}f}{reach}"
+    places = (
+        max(0, 2 - math.floor(math.log10(abs(point.value))))
+        if 1 <= abs(point.value) < math.inf
+        else 2
+    )
+    return _with_reach(point, places)
 
 
-def _with_reach(estimate: Estimate, places: int) -> str:
+def _with_reach(estimate: Estimate | Point, places: int) -> str:
     """The reach is rounded up, so that it never reads as zero."""
+    if not math.isfinite(estimate.interval[1]):
+        return str(estimate.value)
     reach = math.ceil((estimate.interval[1] - estimate.value) * 10**places) / 10**places
     value = round(estimate.value, places) + 0.0  # no "-0.00"
     return f"{value:,.{places}f}" + (f" +-{reach:,.{places}f}" if reach else "")
@@ -34,7 +39,7 @@ def _exponent(fit: Growth | None) -> str:
         return "-"
     if fit.exponent is None:
         return "no fit"
-    return _with_reach(fit.exponent, 2) + "*" * bool(fit.left_out)
+    return _with_reach(fit.exponent, 2) + "*" * bool(fit.left_out) + "~" * fit.bent
 
 
 def _line(series: Series) -> list[str]:
@@ -108,7 +113,9 @@ def study_text(study: Study) -> str:
         f"{design.EPSILONS[0] / design.EPSILONS[-1]:g}. Their intervals cover sampling error only. "
         "Only regrets below half of uniform play's are fitted: * means that some were left out, "
         '"no fit" that fewer than two remained, and ! marks a price held down by that ceiling. '
-        "The previous best learners are our versions for linear losses."
+        "~ marks a curve that is far from a power law. The previous best learners are our versions "
+        "for linear losses; gap is not the hardest sequence for st13, jkt12 and st13-bandit, whose "
+        "exponents on it are not their worst-case rates."
     )
     verdict = f"{len(study.over_bound)} regrets are over their bounds"
     closing = verdict if study.over_bound else "No regret is over its bound"
