@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -29,6 +29,7 @@ def upper_limit(hits: int, trials: int, alpha: float) -> float:
     return _limit(hits, trials, alpha, upper=True)
 
 
+@lru_cache(maxsize=256)
 def _limit(hits: int, trials: int, alpha: float, upper: bool) -> float:
     from scipy.stats import binom
     from statsmodels.stats.proportion import proportion_confint
@@ -40,11 +41,10 @@ def _limit(hits: int, trials: int, alpha: float, upper: bool) -> float:
     while count < trials if upper else count > 0:
         limits = proportion_confint(count, trials, 2 * alpha * ROOM, method="beta")
         limit = float(limits[upper])
-        for chance in (limit, float(np.nextafter(limit, float(upper)))):
-            tail = binom.cdf(hits, trials, chance) if upper else binom.sf(hits - 1, trials, chance)
-            own = binom.cdf(count, trials, chance) if upper else binom.sf(count - 1, trials, chance)
-            if tail <= alpha and own >= alpha / 2:
-                return chance
+        for p in (limit, float(np.nextafter(limit, float(upper)))):
+            tail = binom.cdf(count, trials, p) if upper else binom.sf(count - 1, trials, p)
+            if alpha / 2 <= tail <= alpha:
+                return p
         count += step
         step *= 2
     return float(upper)

@@ -1,16 +1,16 @@
 """The first few runs of a function, which decide how and where the rest are made."""
 
 import math
-import pickle
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from dpverify.audits.sampling.calls import Caller, Rehearsal
 from dpverify.audits.sampling.ledger import Ledger
+from dpverify.audits.sampling.parcels import Parcel, UnsendableError
 from dpverify.audits.sampling.sources import Draw
 from dpverify.audits.sampling.workers import HERE
 
@@ -44,7 +44,9 @@ def get_acquainted(ledger: Ledger, callers: list[Caller]) -> dict[str, Any]:
     affordable = min((ledger.trials_left - ledger.needed) / 50, 4 * seconds / max(pace, 1e-9))
     measured = callers[: int(min(len(callers), affordable))]
     pool = HERE if problem else ledger.pool
-    widths = [max(width, each) for each in pool.map(partial(Caller.width, draw=draws[0]), measured)]
+    tasks = [partial(each.width, draws[0]) for each in measured]
+    found = pool.map(operator.call, map(Parcel, tasks) if pool.remote else tasks)
+    widths = [max(width, each) for each in found]
     widths += [max(widths, default=width)] * (len(callers) - len(measured))
     return {
         "runs": runs + len(measured),
@@ -61,27 +63,14 @@ def _rehearse_away(
 ) -> tuple[list[Rehearsal], str | None]:
     """Rehearse in the workers. Return the runs made, and any reason not to use workers."""
     try:
-        packed = cloudpickle.dumps(rehearse)
-    except Exception as error:
-        return [], f"the mechanism or its input does not pickle ({error!s:.80})"
-    results = list(ledger.pool.map(partial(_unpack_and_run, packed), draws))
-    made = [result for result in results if isinstance(result, Rehearsal)]
-    if len(made) < len(results):
-        reason = next(result for result in results if isinstance(result, str))
-        return made, f"workers cannot load the mechanism ({reason})"
+        made = list(ledger.pool.map(Parcel(rehearse), draws))
+    except UnsendableError as error:
+        return [], str(error).removesuffix("; install it there too")
     # Different seeds gave the same runs. A long run of one value is no sign of it, though.
     trace = made[0].trace
     if _match(made[0], made[1]) and (len(trace) < 8 or len(np.unique(trace)) > 1):
         return made, "workers seemed to repeat each other's draws, as copies of one generator do"
     return made, None
-
-
-def _unpack_and_run(packed: bytes, draw: Draw) -> Rehearsal | str:
-    try:
-        rehearse: Callable[[Draw], Rehearsal] = pickle.loads(packed)
-    except Exception as error:
-        return f"{error!r:.80}"
-    return rehearse(draw)
 
 
 def _match(first: Rehearsal, second: Rehearsal) -> bool:

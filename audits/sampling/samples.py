@@ -44,7 +44,10 @@ def audit_samples(
         checkpoint=None,
     )
     # Both files may have been made with one seed, so the bound must hold under any dependence.
-    require_budget(claim, settings, independent=False)
+    try:
+        require_budget(claim, settings, independent=False)
+    except InputError as error:
+        raise InputError("; ".join([*notes, str(error)])) from None
     # A random order makes sorted rows as good as rows in the order drawn.
     rng = np.random.default_rng(settings.seed)
     shuffled = [rng.permutation(each) for each in rows]

@@ -1,7 +1,10 @@
 """A Candidate in plain NumPy, whose true epsilon is known."""
 
+import os
+import signal
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -39,3 +42,21 @@ class LaplaceCandidate:
 
     def to_json(self):
         return {"kind": "test"}
+
+
+@dataclass(frozen=True)
+class DoomedCandidate(LaplaceCandidate):
+    """Kills the first worker that reaches the middle of the certifying sample."""
+
+    marker: str = ""
+    parent: int = 0
+
+    def count(self, side, trials, seed):
+        if (
+            seed.spawn_key[1] == 20
+            and os.getpid() != self.parent
+            and not Path(self.marker).exists()
+        ):
+            Path(self.marker).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().count(side, trials, seed)

@@ -156,7 +156,7 @@ def test_perfect_separation_reaches_the_ceiling_and_a_constant_shows_nothing():
 
 FLOAT_LEAKS = {
     "scalar": lambda data, rng: data + rng.laplace(),
-    "running sums": lambda data, rng: np.cumsum([0, 0, data, 0] + rng.laplace(size=4)),
+    "running sums": lambda data, rng: np.cumsum(np.array([0, 0, data, 0]) + rng.laplace(size=4)),
     "noisy running sums": lambda data, rng: np.cumsum([0, data, 0]) + rng.laplace(0, 2, 3),
     "single precision": lambda data, rng: np.float32(data) + np.float32(rng.laplace()),
     "scaled counts": lambda data, rng: data / 10 + 0.1 * (rng.geometric(0.6) - rng.geometric(0.6)),

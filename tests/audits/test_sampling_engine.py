@@ -1,0 +1,259 @@
+"""Budgets, stopping, checkpoints and clusters."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pytest
+
+from dpverify.audits.claims import PureDP
+from dpverify.audits.errors import InputError
+from dpverify.audits.findings import Pair
+from dpverify.audits.sampling import (
+    audit_candidates,
+    audit_function,
+    checkpoint_seed,
+    checkpoints,
+    neighbours,
+    retest_candidate,
+)
+from dpverify.audits.sampling.bounds import Level
+from dpverify.audits.settings import Settings
+from tests.audits import sampling_fakes
+from tests.audits.sampling_fakes import DoomedCandidate, LaplaceCandidate
+
+cloudpickle.register_pickle_by_value(sampling_fakes)
+
+ONE = PureDP(1.0)
+PAIR = [Pair(0.0, 1.0)]
+FIELD = [LaplaceCandidate(epsilon, chunk=2000) for epsilon in (0.5, 0.9, 0.7, 0.2)]
+
+
+def test_the_search_finds_the_worst_candidate_whatever_the_threads():
+    one, two = (audit_candidates(FIELD, ONE, Settings(3, trials=200_000, jobs=j)) for j in (1, 2))
+    assert one == two
+    assert (one.pair, one.pairs_tried, one.trials) == (FIELD[1].pair, 4, 200_000)
+    assert 0.86 < one.epsilon_lower < 0.9
+    assert "1.1" in one.blind_spot
+    assert audit_candidates(FIELD, ONE, Settings(4, trials=200_000)).hits_a != one.hits_a
+    again = retest_candidate(FIELD[1], one.event, PureDP(0.8), Settings(5, trials=50_000))
+    assert again.refuted
+
+
+@pytest.mark.parametrize("trials", [23, 24, 40, 333, 5000])
+@pytest.mark.parametrize("length", [1, 5])
+def test_no_more_runs_are_made_than_allowed(trials, length):
+    calls = []
+
+    def mechanism(data, rng):
+        calls.append(data)
+        return sum(data) + rng.laplace(0, length)
+
+    pairs = neighbours([1] * length, "linf")
+    finding = audit_function(mechanism, pairs, ONE, Settings(0, trials=trials))
+    assert calls.count([1] * length) <= finding.trials <= trials
+    assert len(calls) <= 2 * finding.trials
+
+
+def test_no_two_samples_share_a_draw():
+    seen = []
+
+    def mechanism(data, rng):
+        seen.append((data, rng.random()))
+        return seen[-1][1]
+
+    finding = audit_function(mechanism, PAIR, ONE, Settings(0, trials=1000))
+    certifying = [draw for _, draw in seen[-2 * finding.certifying_trials :]]
+    assert len(set(certifying)) == len(certifying)
+    assert not set(certifying) & {draw for _, draw in seen[: -len(certifying)]}
+
+
+def test_a_hopeless_budget_names_the_trials_that_would_do():
+    with pytest.raises(InputError, match=r"at least ([\d,]+) trials") as caught:
+        audit_function(lambda data: data, PAIR, PureDP(5), Settings(0, trials=100))
+    needed = int(str(caught.value).split()[-2])
+    assert audit_function(lambda data: data, PAIR, PureDP(5), Settings(0, trials=needed)).refuted
+    with pytest.raises(InputError, match="at least"):
+        audit_function(lambda data: data, PAIR, PureDP(5), Settings(0, trials=needed - 1))
+    with pytest.raises(InputError, match="cannot refute"):
+        audit_candidates(FIELD, PureDP(50), Settings(0, seconds=1))
+    with pytest.raises(InputError, match="allow more time"):
+        audit_function(lambda data: data, PAIR, PureDP(25), Settings(0, seconds=1))
+
+
+def test_a_clear_violation_stops_early_even_at_extreme_confidence():
+    settings = Settings(0, confidence=1 - 1e-9, trials=10**8)
+    finding = audit_candidates([LaplaceCandidate(2.0)], ONE, settings)
+    assert finding.refuted
+    assert finding.stopped_early
+    assert finding.trials < 10**6
+    # The early look is held to a stricter level than the audit's.
+    hits = sorted((finding.hits_a, finding.hits_b), reverse=True)
+    assert finding.epsilon_lower < Level(1e-9 / 25).bound(ONE, hits, finding.certifying_trials)
+
+
+def test_ten_calls_a_second_give_an_answer():
+    def slow(data, rng):
+        time.sleep(0.1)
+        return data + rng.laplace(0, 0.01)
+
+    assert audit_function(slow, PAIR, ONE, Settings(0, seconds=6)).refuted
+
+
+def test_when_time_runs_out_the_bound_rests_on_a_planned_look():
+    @dataclass(frozen=True)
+    class Tiring(LaplaceCandidate):
+        def count(self, side, trials, seed):
+            # Only the certifying sample gives input b a seed of its own.
+            time.sleep(0.03 * seed.spawn_key[-1])
+            return super().count(side, trials, seed)
+
+    settings = Settings(0, trials=200_000, seconds=1, jobs=1)
+    finding = audit_candidates([Tiring(0.9, chunk=1000)], ONE, settings)
+    planned = int(finding.notes[0].split(" of ")[1].split()[0].replace(",", ""))
+    blocks = -(-planned // 1000)
+    looks = {blocks >> k for k in range(8)} | {blocks * k // 8 for k in (3, 5, 6, 7)}
+    assert finding.certifying_trials / 1000 in looks
+    assert finding.certifying_trials == sum(finding.histogram_a) < planned
+    assert not finding.stopped_early
+
+
+@pytest.mark.parametrize("fatal_call", [1, 300, 1500, 5000, 11_000])
+def test_an_interrupted_audit_resumes_to_the_same_finding(tmp_path, fatal_call):
+    state = _Calls()
+
+    def mechanism(data, rng):
+        state._count += 1
+        if state._count == state._fatal:
+            raise KeyboardInterrupt
+        return sum(data) + rng.laplace(0, 3)
+
+    pairs = neighbours([0, 0], "linf")
+    settings = Settings(7, trials=6000)
+    whole = audit_function(mechanism, pairs, ONE, settings)
+    saved = replace(settings, checkpoint=tmp_path / "audit.json")
+    state._count, state._fatal = 0, fatal_call
+    with pytest.raises(KeyboardInterrupt):
+        audit_function(mechanism, pairs, ONE, saved)
+    assert audit_function(mechanism, pairs, ONE, saved) == whole
+    assert state._count <= 12_000 + min(fatal_call, 6000)  # only the work in hand is lost
+    # A finished audit gives its answer again, and draws nothing to get a second chance.
+    before = state._count
+    assert audit_function(mechanism, pairs, ONE, saved) == whole
+    assert state._count == before
+
+
+class _Calls:
+    _count = 0
+    _fatal = 0
+
+
+SCRIPT = """
+import pathlib, sys
+from sampling_fakes import LaplaceCandidate
+from dpverify.audits.claims import PureDP
+from dpverify.audits.sampling import audit_candidates, checkpoints
+from dpverify.audits.settings import Settings
+checkpoints.SAVE_EVERY, path = 0, pathlib.Path(sys.argv[1])
+field = [LaplaceCandidate(e, chunk=2000, pause=0.004) for e in (0.5, 0.9)]
+audit_candidates(field, PureDP(1.0), Settings(1, trials=400_000, jobs=1, checkpoint=path))
+"""
+
+
+def test_a_killed_process_resumes_to_the_same_finding(tmp_path):
+    path = tmp_path / "audit.json"
+
+    def is_certifying():
+        steps = json.loads(path.read_text())["steps"] if path.exists() else []
+        return steps and isinstance(steps[-1], dict) and steps[-1]["look"]
+
+    folder = Path(sampling_fakes.__file__).parent
+    with subprocess.Popen([sys.executable, "-c", SCRIPT, path], cwd=folder) as process:
+        while process.poll() is None and not is_certifying():
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert checkpoint_seed(path) == 1
+    field = [LaplaceCandidate(e, chunk=2000, pause=0.004) for e in (0.5, 0.9)]
+    settings = Settings(1, trials=400_000, jobs=2)
+    resumed = audit_candidates(field, ONE, replace(settings, checkpoint=path))
+    assert resumed == audit_candidates(field, ONE, settings)
+
+
+def test_a_checkpoint_serves_only_its_own_audit(tmp_path):
+    path = tmp_path / "audit.json"
+    settings = Settings(0, trials=200, checkpoint=path)
+
+    def noisy(scale):
+        return lambda data, rng: data + rng.laplace(0, scale)
+
+    assert checkpoint_seed(path) is None
+    audit_function(noisy(1), PAIR, ONE, settings)
+    original = path.read_text()
+    for changed, arguments in {
+        "subject": (noisy(2), PAIR, ONE, settings),
+        "inputs": (noisy(1), [Pair(0.0, 0.5)], ONE, settings),
+        "claim": (noisy(1), PAIR, PureDP(0.5), settings),
+        "seed": (noisy(1), PAIR, ONE, replace(settings, seed=1)),
+        "trials": (noisy(1), PAIR, ONE, replace(settings, trials=300)),
+    }.items():
+        with pytest.raises(InputError, match=rf"differs in {changed}\)"):
+            audit_function(*arguments)
+        assert path.read_text() == original
+    for text, message in {
+        "my notes": "not a dpverify checkpoint",
+        original[:-40]: "not a dpverify checkpoint",
+        original.replace(f'"version": {checkpoints.VERSION}', '"version": 99', 1): "version 99",
+        original.replace('"done": true', '"done": false'): "was changed",
+    }.items():
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            audit_function(noisy(1), PAIR, ONE, settings)
+        assert path.read_text() == text
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with Client(n_workers=2, threads_per_worker=2, set_as_default=False, **options) as cluster:
+        yield cluster
+
+
+def test_dask_gives_a_function_the_same_counts(client):
+    def mechanism(data):
+        return data + np.random.laplace(0, 2, 2)  # noqa: NPY002
+
+    settings = Settings(2, trials=3000)
+    remote = audit_function(mechanism, PAIR, ONE, replace(settings, scheduler=client))
+    assert remote == audit_function(mechanism, PAIR, ONE, settings)
+
+
+def test_work_that_workers_cannot_load_does_not_hang_the_cluster(client):
+    class Unloadable(LaplaceCandidate):
+        def __reduce__(self):
+            return __import__, ("not_installed_there",)
+
+        def __call__(self, data):
+            return data
+
+    settings = Settings(0, trials=100, scheduler=client)
+    with pytest.raises(InputError, match=r"workers cannot load.*not_installed_there"):
+        audit_candidates([Unloadable(1.0)], ONE, settings)
+    assert "in this process" in audit_function(Unloadable(1.0), PAIR, ONE, settings).notes[0]
+
+
+def test_dask_gives_the_same_counts_though_a_worker_is_killed(client, tmp_path):
+    settings = Settings(2, trials=100_000)
+    doomed = DoomedCandidate(0.9, chunk=2000, marker=str(tmp_path / "died"), parent=os.getpid())
+    remote = audit_candidates([doomed], ONE, replace(settings, scheduler=client.scheduler.address))
+    assert (tmp_path / "died").exists()
+    assert remote == audit_candidates([doomed], ONE, settings)
