@@ -178,7 +178,7 @@ def measure(config: Path, commits: Sequence[str], bench: Sequence[str]) -> list[
         _asv(
             config.parent, "run", "HASHFILE:-", "--config", copy.name, "--interleave-rounds",
             "--record-samples", "--show-stderr", *(f"--bench={pattern}" for pattern in bench),
-            commits=commits,
+            commits=commits[::-1],  # asv discovers the suite on the first
         )  # fmt: skip
         return [read_results(Path(results), commit, bench) for commit in commits]
 
