@@ -55,6 +55,21 @@ def _keywords(gate: Gate) -> dict[str, Any]:
     return options
 
 
+def _audit(options: dict[str, Any], seconds: float) -> Report:
+    """Audit within `seconds`, or take longer if that was too short to test anything.
+
+    A busy machine must not break the build. An attempt that ran short gave no verdict, so trying
+    again spends none of the false-alarm rate.
+    """
+    for stretch in (1, 4):
+        try:
+            return dpverify.audit(**options, time=float(f"{stretch * seconds:.3g}"))
+        except InputError as error:
+            if "allow more time" not in str(error):
+                raise
+    return dpverify.audit(**options, time=float(f"{16 * seconds:.3g}"))
+
+
 def privacy_gate(gate: Gate, share: Share) -> GateResult:
     """Fail if an audit refutes the claim."""
     options = _keywords(gate)
@@ -62,15 +77,8 @@ def privacy_gate(gate: Gate, share: Share) -> GateResult:
         options["a"], options["b"] = map(read_input, options.pop("inputs"))
     if "a" in options and encode(options["a"]) == encode(options["b"]):
         raise InputError("too weak ever to fail: a and b are the same input; make them neighbours")
-    if "samples" not in options:
-        options["time"] = float(f"{share.seconds:.3g}")
-    report = dpverify.audit(
-        options.pop("subject", None),
-        confidence=1 - share.alpha,
-        seed=share.seed,
-        jobs=share.jobs,
-        **options,
-    )
+    options |= {"confidence": 1 - share.alpha, "seed": share.seed, "jobs": share.jobs}
+    report = dpverify.audit(**options) if "samples" in options else _audit(options, share.seconds)
     require_a_test(report)
     status: Status = "failed" if report.refuted else "passed"
     return GateResult(gate.name, gate.kind, status, audit_reason(report), (report,))

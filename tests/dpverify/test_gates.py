@@ -161,6 +161,20 @@ def test_gates_share_the_time_and_run_from_any_folder(tmp_path, monkeypatch):
     assert Path.cwd() == tmp_path / "deep"
 
 
+def test_an_audit_that_runs_short_of_time_gets_more_but_not_without_end(monkeypatch):
+    real, allowed = dpverify.audit, []
+
+    def on_a_busy_machine(*, time, **options):
+        allowed.append(time)
+        return real(time=600 if time > 10 else 1e-9, **options)
+
+    monkeypatch.setattr(dpverify, "audit", on_a_busy_machine)
+    gate = PRIVACY | {"method": "sampling"}
+    assert outcome("privacy", gate, time=2).status == "passed"
+    assert len(allowed) == 3
+    assert outcome("privacy", gate, time=0.1).status == "error"
+
+
 def test_the_worst_regret_is_that_of_the_worst_play():
     losses = np.random.default_rng(0).random((50, 3)) / 2
     total = losses.sum(axis=0)
