@@ -145,6 +145,18 @@ class Attempt:
             close |= np.ptp(centre[:, None] + predicted, axis=0) > _UNDERFLOW
         return np.asarray(slopes.gauge.smooth & close.all(axis=1))
 
+    def folds(self, shift: Floats) -> bool:
+        """Whether the outputs turn back along the shift, as under abs or a remainder."""
+        longest = max(3.0, 6 / np.abs(shift).max())
+        lengths = np.geomspace(0.3, longest, 10)
+        lengths = np.concatenate([lengths, -lengths])
+        outputs = self.subject.run(self.side, self.base[:, None] + np.outer(shift, lengths))
+        heading = self.jacobian.apply(shift)
+        rows = self.smooth & (np.abs(heading) > self.errors)
+        moves = (outputs - self.goal[:, None])[rows] * np.sign(lengths)
+        progress = heading[rows] / self.sizes[rows] ** 2 @ moves
+        return bool((progress < 0).any())
+
     def null_steps(self) -> Floats:
         """Real-sized and larger steps that, going by the slopes, should move no output."""
         steps = self.subject.noise.draw(self.rng, 8) * np.repeat([1, 10], 4)

@@ -20,7 +20,7 @@ def find_excuse(alignment: Alignment, gaussian_tail: float | None) -> str | None
             attempt.slopes.hold(attempt.subject, attempt.side, attempt.rng) for _ in range(4)
         ):
             return "the outputs have a kink near zero noise, so a cheaper alignment may exist"
-        if _folds(attempt, shift):
+        if attempt.folds(shift):
             return "different noise gives the same output, so a cheaper alignment may exist"
         if _jumps(attempt, shift) or attempt.misfit(shift, lanes=64) is not None:
             return "the outputs jump as the noise moves, so a cheaper alignment may exist"
@@ -31,19 +31,6 @@ def find_excuse(alignment: Alignment, gaussian_tail: float | None) -> str | None
     if gaussian_tail is not None and not _reaches_tail(attempt, shift, gaussian_tail):
         return "the outputs may be bounded, which hides the tails of Gaussian noise"
     return attempt.subject.other_randomness(thorough=True)
-
-
-def _folds(attempt: Attempt, shift: Floats) -> bool:
-    """Whether the outputs turn back along the shift, as an absolute value or a remainder does."""
-    longest = max(3.0, 6 / np.abs(shift).max())
-    lengths = np.geomspace(0.3, longest, 10)
-    lengths = np.concatenate([lengths, -lengths])
-    outputs = attempt.subject.run(attempt.side, attempt.base[:, None] + np.outer(shift, lengths))
-    heading = attempt.jacobian.apply(shift)
-    rows = attempt.smooth & (np.abs(heading) > attempt.errors)
-    moves = (outputs - attempt.goal[:, None])[rows] * np.sign(lengths)
-    progress = heading[rows] / attempt.sizes[rows] ** 2 @ moves
-    return bool((progress < 0).any())
 
 
 def _jumps(attempt: Attempt, shift: Floats) -> bool:

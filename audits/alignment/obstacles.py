@@ -47,6 +47,9 @@ def check_uncovered(attempt: Attempt, shift: Floats) -> None:
     # Go far enough to cross any kink between the inputs, or any step that the slopes miss.
     steps = 2 * attempt.unit * attempt.rng.uniform(-1, 1, (len(shift), 8))
     if not attempt.subject.built_in:
+        # Outputs that wrap around can come back to the other input's flat.
+        if any(attempt.folds(tape) for tape in 3 * attempt.subject.noise.draw(attempt.rng, 4).T):
+            return
         steps = np.hstack([steps, attempt.null_steps()])
     if all(attempt.straight(side, steps)[attempt.smooth].all() for side in (0, 1)):
         output = _first_unsolvable(attempt, int(outside.argmax()))

@@ -79,19 +79,20 @@ class Aligner:
             )
         if central:
             obstacles.check_scales(attempt)
+        lanes = 8 if central else 64  # after one failure, agreement is more often luck
         solution = attempt.chord(np.zeros(subject.noise.cells))
         if solution is None and central:
             obstacles.check_uncovered(
                 attempt, attempt.jacobian.solve(attempt.gap, attempt.errors).shift
             )
-        misfit = attempt.misfit(solution.shift) if solution else None
+        misfit = attempt.misfit(solution.shift, lanes) if solution else None
         if solution and misfit is None:
             return Alignment(attempt, solution, central=central)
         if central and (alignment := self._adapt(attempt)):
             return alignment
         if solution is None and (near := attempt.newton()) is not None:
             solution = attempt.chord(near)
-            misfit = attempt.misfit(solution.shift) if solution else None
+            misfit = attempt.misfit(solution.shift, lanes) if solution else None
         if solution is None:
             raise NoVerdict("the search for a shift did not converge, which shows nothing")
         if misfit is None:

@@ -10,6 +10,7 @@ from dpverify.audits.claims import GaussianDP, PureDP
 from dpverify.audits.findings import Pair
 
 TIED_MEDIAN = 4886  # a seed whose slopes are measured across a kink
+WRAPPED = 6029  # one whose inputs lie on parallel flats that a remainder joins
 
 
 def random_step(rng, length):
@@ -69,6 +70,6 @@ def align_random_release(seed):
 
 
 def test_no_postprocessing_is_accused():
-    findings = {seed: align_random_release(seed) for seed in [*range(200), TIED_MEDIAN]}
+    findings = {seed: align_random_release(seed) for seed in [*range(200), TIED_MEDIAN, WRAPPED]}
     assert not {seed: f.reason for seed, f in findings.items() if f.status == "exceeded"}
     assert Counter(f.status for f in findings.values())["covered"] > 100
