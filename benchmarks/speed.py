@@ -3,6 +3,7 @@
     python -m benchmarks.speed [--cells 3.2e7] [--audit-cells 2e9] [--sizes 16x2 256x8 1024x32]
 
 An audit's rate counts the runs on both inputs, and its time includes the fit and the search.
+Past 256 rounds an audit stops each run early, and such a run counts as the share that it played.
 It exits 1 if a target is missed.
 """
 
@@ -15,6 +16,7 @@ import numpy as np
 import dpverify
 from benchmarks import baseline
 from benchmarks.timing import fastest, random_losses, size
+from dpverify.subjects.probes import MOST_WATCHED
 
 TARGETS = {1: 9.0, 2: 15.0}  # times the baseline, by threads
 AUDIT_SHARE = 0.85
@@ -30,7 +32,8 @@ def audit_rate(rounds: int, dim: int, trials: int, jobs: int) -> float:
     )  # fmt: skip
     audit(trials=2000)
     began = time.perf_counter()
-    return 2 * audit(trials=trials).trials / (time.perf_counter() - began)
+    played = min(rounds, MOST_WATCHED) / rounds
+    return 2 * played * audit(trials=trials).trials / (time.perf_counter() - began)
 
 
 def main() -> int:

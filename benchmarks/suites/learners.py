@@ -5,8 +5,8 @@ commits can be measured; seeds are fixed, so that unchanged code gives unchanged
 import time
 
 import numpy as np
+import statsmodels.stats.proportion  # noqa: F401  (once here, not in each audit's forked process)
 
-# Imported here, once, because asv forks each measurement from this process.
 from dpverify import audit, learner, regret, simulate
 
 from .cases import CASES
