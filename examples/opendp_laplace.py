@@ -19,19 +19,15 @@ def release(data):
 
 
 def main():
-    epsilon = noisy_sum.map(1)
-    for relation in ("add-remove", "replace"):
-        report = dpverify.audit(
-            release,
-            around=[1, 2, 3],
-            neighbours=relation,
-            bounds=(-5, 5),
-            epsilon=epsilon,
-            method="sampling",
-            trials=2500,
-            confidence=0.9999,  # OpenDP takes no seed, so make a false alarm rare
-        )
-        print(f"{relation}: {report.verdict}\n{report}\n")
+    # OpenDP takes no seed, so a high confidence keeps false alarms rare.
+    claim = {"epsilon": noisy_sum.map(1), "confidence": 0.9999, "method": "sampling"}
+
+    search = {"around": [1, 2, 3], "neighbours": "add-remove", "bounds": (-5, 5)}
+    report = dpverify.audit(release, **search, **claim, trials=1000)
+    print(f"added: {report.verdict}\n{report}\n")
+
+    report = dpverify.audit(release, [1, 2, -5], [1, 2, 5], **claim, trials=3000)
+    print(f"changed: {report.verdict}\n{report}")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def certify(ledger: Ledger, choice: Choice) -> SamplingFinding:
 
     # A little grace, as falling back to an earlier look costs more than a late finish.
     grace = max(0.1 * (settings.seconds or 0), 0.5, 1.5 * ledger.needed * ledger.pace(source))
-    allowed = max(0, ledger.seconds_left) + grace
+    allowed = _time_left(ledger) + grace
     counts, trials = ledger.count(source, scores, draw, allowed, looks, is_refuted)
     level = ledger.level if trials == draw.stop else early
     if not trials or level.ceiling(claim, trials) <= size:
@@ -89,17 +89,22 @@ def stored_choice(source: Source, event: Event) -> Choice:
     return Choice(source, Test(event.score, cut))
 
 
+def _time_left(ledger: Ledger) -> float:
+    """A search that overran, as on a busy machine, makes the audit late and not useless."""
+    return max(ledger.seconds_left, (ledger.settings.seconds or 0) / 3)
+
+
 def _plan(ledger: Ledger, source: Source, scores: list[Score]) -> int:
     """The size of the certifying sample."""
-    trials = ledger.afford(source, ledger.trials_left, 0.9 * ledger.seconds_left)
+    trials = ledger.afford(source, ledger.trials_left, 0.9 * _time_left(ledger))
     spare = (ledger.trials_left - ledger.needed) / 30
     if trials < ledger.trials_left and min(trials / 30, spare) >= 32:
         # The clock binds, and one score counts faster than the search's many: time it.
         rehearsal = ledger.draw(source, int(min(trials / 15, spare)), 8, paired=False)
-        ledger.count(source, scores, rehearsal, ledger.seconds_left / 10)
-        trials = ledger.afford(source, ledger.trials_left, 0.9 * ledger.seconds_left)
+        ledger.count(source, scores, rehearsal, _time_left(ledger) / 10)
+        trials = ledger.afford(source, ledger.trials_left, 0.9 * _time_left(ledger))
     if trials < ledger.needed:
-        # Where the search overran, the few runs that make a verdict possible are still worth it.
+        # The few more runs that make a verdict possible are worth a late finish.
         if ledger.afford(source, ledger.needed, (ledger.settings.seconds or 0) / 2) < ledger.needed:
             raise ledger.too_slow(source)
         return ledger.needed

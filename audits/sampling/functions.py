@@ -132,7 +132,7 @@ class _Calls:
         blocks.clear()
         # A network takes about a second to fit, which a quick batched audit would notice.
         is_quick = self.caller.mechanism.takes_size and draw.size < 200_000
-        patient = final and seconds > 0.3 and not is_quick
+        patient = final and seconds > 0.5 and not is_quick
         return propose(a, b, self.ledger.claim, self.ledger.level, patient), runs
 
     def counter(self, scores: list[Score]) -> Callable[[Draw], tuple[list[Ints], Receipt]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,9 @@ def digest(value: Any) -> str:
 
 def _parts(value: Any, depth: int) -> Iterator[str]:
     yield type(value).__qualname__
+    with suppress(TypeError, ValueError):
+        yield json.dumps(value)  # plain data, at once, however large
+        return
     inner: list[Any] = []
     if isinstance(value, np.ndarray) and value.dtype != object:
         yield f"{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"

@@ -35,7 +35,13 @@ def finish(draft: Draft, names: Sequence[str], edges: Floats) -> Score:
     if program and program[0]["op"] == "take":
         names, program = [names[row] for row in program[0]["rows"]], program[1:]
     stored = {"subject": draft.subject, "columns": list(names), "steps": program}
-    return {"kind": KIND, "version": VERSION, **stored, "edges": edges.tolist(), **draft.extra}
+    return {
+        "kind": KIND,
+        "version": VERSION,
+        **stored,
+        "edges": np.nan_to_num(edges).tolist(),
+        **draft.extra,
+    }
 
 
 def bin_edges(a: Floats, b: Floats, blur: float) -> Floats:

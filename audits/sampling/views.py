@@ -93,7 +93,11 @@ class View:
 
 
 def _cuts(values: Floats, blur: float) -> tuple[Floats, Floats]:
-    ends = np.append(np.flatnonzero(np.diff(values) > 2 * blur), len(values) - 1)
+    apart = values[1:] - values[:-1] > 2 * blur
+    if apart.all():  # the usual case, kept quick for outputs with thousands of features
+        places = dict.fromkeys(np.ceil(QUANTILES * len(values)).astype(int).tolist())
+        return values[:0], values[[place - 1 for place in places]] + blur
+    ends = np.append(np.flatnonzero(apart), len(values) - 1)
     sizes = np.diff(ends, prepend=-1)
     if len(ends) == 1:
         around = np.array([values[0] - blur, values[-1] + blur])

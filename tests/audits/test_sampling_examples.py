@@ -19,7 +19,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.mark.parametrize(
     ("name", "lines"),
     [
-        ("opendp_laplace", ["add-remove: not_refuted", "replace: violation"]),
+        ("opendp_laplace", ["added: not_refuted", "changed: violation"]),
         ("diffprivlib_median", ["release: violation", "mended: not_refuted"]),
     ],
 )
@@ -47,8 +47,8 @@ def test_the_sparse_vector_mechanism_follows_its_definition():
 
 
 def test_the_sniper_benchmark_passes_and_fails_as_it_should():
-    row = next(row for row in ROWS if row.name == "ReportNoisyMax4")
-    assert sniper.audit_row(row, 30_000, seed=0).epsilon_lower > 0.1
+    row = next(row for row in ROWS if row.name == "NoisyHist2")
+    assert row.sniper < sniper.audit_row(row, 30_000, seed=0).epsilon_lower <= 10
     assert all(
         len(row.mechanism([1] * row.length, np.random.default_rng(0), 7)) == 7 for row in ROWS
     )
