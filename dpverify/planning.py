@@ -142,7 +142,8 @@ def _uniform_bound(domain: Domain, rounds: int) -> float:
     if domain.losses.norm is not None:
         return float(rounds)
     held = 1 / (domain.parameter or 1.0)
-    losses = 1.0 * (np.arange(domain.dim) >= np.array([[math.floor(held)], [math.ceil(held)]]))
+    losses = np.ones((2, domain.dim))
+    losses[0, : math.floor(held)] = losses[1, : math.ceil(held)] = 0
     return rounds * float((losses @ domain.centre - domain.least_loss(losses)).max())
 
 

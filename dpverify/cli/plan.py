@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from dpverify.cli.flags import count
+from dpverify.pytest_plugin import count
 
 
 def share(text: str) -> float:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from dpverify.audits.errors import InputError
-from dpverify.cli.flags import count
+from dpverify.pytest_plugin import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

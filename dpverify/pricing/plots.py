@@ -39,7 +39,8 @@ def _curve(
     x = np.array([AXES[axis](point.case) for point in points])
     y = np.array([each.value for each in values])
     (line,) = axes.plot(x, y, marker="o", **look)
-    axes.vlines(x, *zip(*(each.interval for each in values), strict=True), line.get_color())
+    low, high = np.transpose([each.interval for each in values])
+    axes.vlines(x, low, high, colors=line.get_color())
     hollow = np.array([saturated(point) for point in points], dtype=bool)
     axes.plot(x[hollow], y[hollow], "o", color=line.get_color(), markerfacecolor="white")
 

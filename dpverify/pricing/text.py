@@ -113,7 +113,7 @@ def study_text(study: Study) -> str:
         f"{design.EPSILONS[0] / design.EPSILONS[-1]:g}. Their intervals cover sampling error only. "
         "Only regrets below half of uniform play's are fitted: * means that some were left out, "
         '"no fit" that fewer than two remained, and ! marks a price held down by that ceiling. '
-        "~ marks a curve that is far from a power law. The previous best learners are our versions "
+        "~ marks a curve too bent for one exponent. The previous best learners are our versions "
         "for linear losses; gap is not the hardest sequence for st13, jkt12 and st13-bandit, whose "
         "exponents on it are not their worst-case rates."
     )
