@@ -38,6 +38,14 @@ def blend(a: float, first: Floats, b: float, second: Floats, out: Floats) -> Non
 
 
 @helper
+def mix_in(a: float, out: Floats, b: float, other: Floats) -> None:
+    """out = a * out + b * other. `blend` would see its arrays overlap, and not vectorise."""
+    z, y = flat(out), flat(other)
+    for i in range(z.size):
+        z[i] = a * z[i] + b * y[i]
+
+
+@helper
 def add_draws(
     draw: Draw, source: Source, terms: int, weight: float, base: Floats, out: Floats
 ) -> None:
@@ -134,7 +142,7 @@ def honaker(t: int, shape: Floats, draw: Draw, source: Source, store: Floats, ou
         draw(source, 1, scale, store[0], out)
         while not t >> top & 1:  # a right child is finished, and so its parent is
             own = 2.0 ** (top + 1) / (2.0 ** (top + 2) - 1)
-            blend(1 - own, out, 1 - own, left[top], out)
+            mix_in(1 - own, out, 1 - own, left[top])
             draw(source, 1, own * scale, out, out)
             top += 1
         blend(1.0, out, 0.0, out, left[top])
@@ -159,12 +167,12 @@ def blt(t: int, shape: Floats, draw: Draw, source: Source, store: Floats, out: F
         draw(source, 1, scale, store[0], out)
         step = 1.0 if t == 1 else 0.0
         for k in range(buffers):
-            blend(1.0, out, -gains[k], memory[k], out)
+            mix_in(1.0, out, -gains[k], memory[k])
             step -= gains[k] * impulse[k]
         for k in range(buffers):
-            blend(decays[k], memory[k], 1.0, out, memory[k])
+            mix_in(decays[k], memory[k], 1.0, out)
             impulse[k] = decays[k] * impulse[k] + step
-        blend(1.0, total, 1.0, out, total)
+        mix_in(1.0, total, 1.0, out)
         impulse[buffers] += step
         impulse[buffers + 1] += impulse[buffers] ** 2
     missing = max(0.0, shape[EXTRA] - impulse[buffers + 1])

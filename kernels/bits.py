@@ -4,9 +4,13 @@ One array holds a stream's whole state: a lone generator for draws made one at a
 bank of generators that step together in vector registers, then the words the bank last made.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
 from dpverify.kernels.jit import Words, helper, kernel
+
+Generator: TypeAlias = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
 BANK = 32
 _STEPS = 8
@@ -25,24 +29,31 @@ def new_state(seed: np.random.SeedSequence) -> Words:
 
 
 @helper
-def _step(
-    a: np.uint64, b: np.uint64, c: np.uint64, count: np.uint64
-) -> tuple[np.uint64, np.uint64, np.uint64, np.uint64, np.uint64]:
+def step(generator: Generator) -> tuple[np.uint64, Generator]:
+    """A word, and the generator after it."""
+    a, b, c, count = generator
     word = a + b + count
     turned = (c << np.uint64(24)) | (c >> np.uint64(40))
-    return (
-        word,
-        b ^ (b >> np.uint64(11)),
-        c + (c << np.uint64(3)),
-        turned + word,
-        count + np.uint64(1),
-    )
+    a, b = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3))
+    return word, (a, b, turned + word, count + np.uint64(1))
+
+
+@helper
+def borrow(state: Words) -> Generator:
+    """The lone generator, for a loop to keep in registers until it calls `restore`."""
+    return state[0], state[1], state[2], state[3]
+
+
+@helper
+def restore(state: Words, generator: Generator) -> None:
+    state[0], state[1], state[2], state[3] = generator
 
 
 @helper
 def next_word(state: Words) -> np.uint64:
     """Step the lone generator."""
-    word, state[0], state[1], state[2], state[3] = _step(state[0], state[1], state[2], state[3])
+    word, generator = step(borrow(state))
+    restore(state, generator)
     return word
 
 
@@ -65,7 +76,7 @@ def refill(state: Words) -> None:
         a, b = state[_BANK_AT + g], state[_BANK_AT + BANK + g]
         c, count = state[_BANK_AT + 2 * BANK + g], state[_BANK_AT + 3 * BANK + g]
         for k in range(_STEPS):
-            word, a, b, c, count = _step(a, b, c, count)
+            word, (a, b, c, count) = step((a, b, c, count))
             state[_WORDS_AT + k * BANK + g] = word
         state[_BANK_AT + g], state[_BANK_AT + BANK + g] = a, b
         state[_BANK_AT + 2 * BANK + g], state[_BANK_AT + 3 * BANK + g] = c, count

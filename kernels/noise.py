@@ -11,7 +11,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dpverify.kernels import ziggurat
-from dpverify.kernels.bits import new_state, next_word, signed_interval, take, unit_interval
+from dpverify.kernels.bits import (
+    borrow,
+    new_state,
+    next_word,
+    restore,
+    signed_interval,
+    step,
+    take,
+    unit_interval,
+)
+from dpverify.kernels.elementary import smaller
 from dpverify.kernels.jit import Floats, Ints, Words, flat, helper, kernel
 from dpverify.kernels.ziggurat import propose, sample, settle
 
@@ -71,16 +81,21 @@ def gaussian(source: Source, terms: int, weight: float, base: Floats, out: Float
 
 @helper
 def gamma(shape: float, source: Source) -> float:
-    """One Gamma(shape) draw for shape >= 1, by Marsaglia and Tsang's squeeze."""
+    """One Gamma(shape) draw for shape >= 1, by Marsaglia and Tsang's method.
+
+    The log-chance of keeping a draw is 3d times what the series of ln(1 + cx) leaves after its
+    cubic term, which is at most x^4 / (108 d min(1, 1 + cx)) in size. That spares the logarithms.
+    """
     d = shape - 1 / 3
     c = 1 / math.sqrt(9 * d)
     while True:
         x = sample(0, source.tables, source.state)
-        root = 1 + c * x
-        if root > 0:
-            v, u = root * root * root, 1 - unit_interval(next_word(source.state))
-            if u < 1 - 0.0331 * x**4 or math.log(u) < x * x / 2 + d * (1 - v + math.log(v)):
-                return d * v
+        root, square = 1 + c * x, x * x
+        v, u = root * root * root, unit_interval(next_word(source.state))
+        if square * square < 108 * d * u * smaller(1.0, root):
+            return d * v
+        if root > 0 and math.log1p(-u) < square / 2 + d * (1 - v + math.log(v)):
+            return d * v
 
 
 @kernel
@@ -90,10 +105,19 @@ def l2_norm(source: Source, terms: int, weight: float, base: Floats, out: Floats
     That law is a normal vector times sqrt(2 Gamma((N + 1) / 2)). In a sum the shapes add.
     """
     dim, lanes = out.shape
+    state, table = source.state, source.tables[0]
     for lane in range(lanes):
         size = weight * math.sqrt(2 * gamma(terms * (dim + 1) / 2, source))
+        generator = borrow(state)
         for i in range(dim):
-            out[i, lane] = base[i, lane] + size * sample(0, source.tables, source.state)
+            word, generator = step(generator)
+            z, inside = propose(word, table)
+            if not inside:
+                restore(state, generator)
+                z = settle(word, 0, source.tables, state)
+                generator = borrow(state)
+            out[i, lane] = base[i, lane] + size * z
+        restore(state, generator)
 
 
 @kernel
@@ -104,16 +128,22 @@ def max_norm(source: Source, terms: int, weight: float, base: Floats, out: Float
         before = out if term else base
         for lane in range(lanes):
             size = weight * gamma(dim + 1.0, source)
+            generator = borrow(source.state)
             for i in range(dim):
-                out[i, lane] = before[i, lane] + size * signed_interval(next_word(source.state))
+                word, generator = step(generator)
+                out[i, lane] = before[i, lane] + size * signed_interval(word)
+            restore(source.state, generator)
 
 
 @kernel
 def uniform(source: Source, terms: int, weight: float, base: Floats, out: Floats) -> None:
     """One uniform draw on [0, 1) a cell, whatever `terms` is: the coins that pick arms."""
     before, after = flat(base), flat(out)
+    generator = borrow(source.state)
     for i in range(out.size):
-        after[i] = before[i] + weight * unit_interval(next_word(source.state))
+        word, generator = step(generator)
+        after[i] = before[i] + weight * unit_interval(word)
+    restore(source.state, generator)
 
 
 @helper
