@@ -93,15 +93,16 @@ def measure_power(audits):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", action="append", choices=CASES, help="default: all")
     parser.add_argument("--audits", type=int, default=1000)
     parser.add_argument("--power", action="store_true")
     options = parser.parse_args()
     if options.power:
         return measure_power(options.audits)
     limit, failed = allowed(options.audits, 0.95), False
-    for name, case in CASES.items():
+    for name in options.case or CASES:
         began = time.process_time()
-        alarms = count_alarms(case, options.audits, 0.95)
+        alarms = count_alarms(CASES[name], options.audits, 0.95)
         failed |= alarms > limit
         print(
             f"{name}: {alarms} of {options.audits} at the 5% level (fails above {limit}), "

@@ -1,13 +1,13 @@
 """Choose the run of bins whose bound is expected to be best at the final sample size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from dpverify.audits.arrays import Floats, Ints
 from dpverify.audits.claims import Claim
-from dpverify.audits.sampling.bounds import Level, loss
+from dpverify.audits.sampling.bounds import Level, claimed, loss
 
 # How many standard errors to distrust the choosing sample by. There are far more inner runs of
 # bins than tails, so the best of them owes more to luck.
@@ -42,13 +42,13 @@ def histograms(a: Floats, b: Floats, edges: Floats | list[float], paired: bool) 
     return np.diff(below)
 
 
-def best_cut(counts: Ints, claim: Claim, final: float, level: Level) -> Cut:
+def best_cut(counts: Ints, claim: Claim, final: float, level: Level, boldness: float = 1) -> Cut:
     """The most promising event in `histograms`, for `final` certifying trials."""
     below = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0))).astype(float)
     trials = max(1.0, below[0, -1])
     low, high, caution = _runs(counts)
     hits = below[:2, high] - below[:2, low]
-    caution = caution + RARE_CAUTION / np.sqrt(hits.sum(axis=0) + 10)
+    caution = (caution + RARE_CAUTION / np.sqrt(hits.sum(axis=0) + 10)) / boldness
     if len(counts) == 3:
         # Runs on common random numbers mostly agree, and only those that differ add noise.
         split = below[0] + below[1] - 2 * below[2]
@@ -60,6 +60,14 @@ def best_cut(counts: Ints, claim: Claim, final: float, level: Level) -> Cut:
     promise = loss(claim, often, rarely[::-1])
     side, best = np.unravel_index(np.argmax(promise), promise.shape)
     return Cut(int(low[best]), int(high[best]), int(side), float(promise[side, best]))
+
+
+def decisive_cut(counts: Ints, claim: Claim, final: float, level: Level) -> Cut:
+    """For an audit that stops once it refutes: prefer a safer event, if that looks enough."""
+    bold, safe = (best_cut(counts, claim, final, level, boldness) for boldness in (1, 0.5))
+    chances = np.array(safe.hits(counts)) / max(1, counts[0].sum())
+    expected = loss(claim, *_wilson(chances, final, np.array([-0.5, 0.5])))
+    return replace(safe, promise=bold.promise) if expected > claimed(claim)[1] else bold
 
 
 def _runs(counts: Ints) -> tuple[Ints, Ints, Floats]:

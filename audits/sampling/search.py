@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dpverify.audits.arrays import Ints
 from dpverify.audits.sampling import bounds
-from dpverify.audits.sampling.events import Cut, best_cut
+from dpverify.audits.sampling.events import Cut, best_cut, decisive_cut
 from dpverify.audits.sampling.ledger import Ledger
 from dpverify.audits.sampling.sources import Score, Source, reads_low_bits
 
@@ -135,8 +135,9 @@ def _play(
         counts = [old + new for old, new in zip(contender.counts, counts, strict=True)]
     contender.counts = counts
     size = ledger.afford(source, *final)
+    choose = decisive_cut if last and ledger.settings.stop_early else best_cut
     contender.tests = [
-        Test(score, best_cut(rows, ledger.claim, max(1, size), ledger.level))
+        Test(score, choose(rows, ledger.claim, max(1, size), ledger.level))
         for score, rows in zip(contender.scores, counts, strict=True)
     ]
     eligible = [
