@@ -1,6 +1,6 @@
 """How time and memory grow with the rounds, the experts and the trials.
 
-    python -m benchmarks.scaling [--scale 1]
+    python -m benchmarks.scaling [--scale 1] [--only regret-rounds audit-trials]
 
 Each row runs in a process of its own, on one thread, timed in CPU seconds. "Beyond" is the rise
 in peak resident memory once the kernels are loaded and the input is made. It exits 1 if time
@@ -52,9 +52,13 @@ def measure(work: str, rounds: int, dim: int, trials: int) -> tuple[float, float
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=float, default=1, help="multiplies the trials")
+    names = [f"{work}-{grown}" for work, grown, *_ in SERIES]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="SERIES")
     args, met = parser.parse_args(), True
     print("work      rounds   dim       trials  seconds  times  input MB  peak MB  beyond MB")
     for work, grown, values, fixed in SERIES:
+        if f"{work}-{grown}" not in args.only:
+            continue
         last = None
         for value in values:
             sizes = {"rounds": 0, "dim": 0} | fixed | {grown: value}

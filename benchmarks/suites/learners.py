@@ -77,17 +77,20 @@ class Regret(_EveryCase):
     unit = "regret"
 
     def track_gap(self, case):
-        return _regret(case, epsilon=10, rounds=2048, trials=4096).regret
+        trials = 16_384 if case == "dartboard" else 4096  # it holds one expert for long
+        return _regret(case, epsilon=10, rounds=2048, trials=trials).regret
 
 
 class AuditPower(_EveryCase):
-    """The epsilon that sampling certifies for a correct learner that claims 2."""
+    """The epsilon that sampling certifies for a correct learner."""
 
     unit = "epsilon, higher is better"
 
     def track_certified(self, case):
         name, options = CASES[case]
+        # These two have so much slack that at 2 the bound would be mostly sampling error.
+        claim = 10 if name in ("st13-arms", "st13-bandit") else 2
         return audit(
-            name, epsilon=2, rounds=4, dim=2, method="sampling", trials=500_000, seed=0, jobs=1,
-            stop_early=False, **options,
+            name, epsilon=claim, rounds=4, dim=2, method="sampling", trials=500_000, seed=0,
+            jobs=1, stop_early=False, **options,
         ).epsilon_lower  # fmt: skip
