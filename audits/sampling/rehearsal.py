@@ -1,7 +1,6 @@
 """The first few runs of a function, which decide how and where the rest are made."""
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -44,8 +43,8 @@ def get_acquainted(ledger: Ledger, callers: list[Caller]) -> dict[str, Any]:
     affordable = min((ledger.trials_left - ledger.needed) / 50, 4 * seconds / max(pace, 1e-9))
     measured = callers[: int(min(len(callers), affordable))]
     pool = HERE if problem else ledger.pool
-    tasks = [partial(each.width, draws[0]) for each in measured]
-    found = pool.map(operator.call, map(Parcel, tasks) if pool.remote else tasks)
+    tasks: list[Callable[[], int]] = [partial(each.width, draws[0]) for each in measured]
+    found = pool.map(_call, [Parcel(t) if pool.remote else t for t in tasks])
     widths = [max(width, each) for each in found]
     widths += [max(widths, default=width)] * (len(callers) - len(measured))
     return {
@@ -71,6 +70,10 @@ def _rehearse_away(
     if _match(made[0], made[1]) and (len(trace) < 8 or len(np.unique(trace)) > 1):
         return made, "workers seemed to repeat each other's draws, as copies of one generator do"
     return made, None
+
+
+def _call(task: Callable[[], int]) -> int:
+    return task()
 
 
 def _match(first: Rehearsal, second: Rehearsal) -> bool:
