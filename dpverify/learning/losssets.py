@@ -33,7 +33,7 @@ class LossSet:
     def extremes(self, play: Floats) -> tuple[Floats, Floats]:
         """The losses that cost `play` the most and the least."""
         if self.norm is None:
-            return (play >= 0) * 1.0, (play < 0) * 1.0
+            return np.where(play >= 0, 1.0, 0.0), np.where(play < 0, 1.0, 0.0)
         if self.norm == 1:
             worst = np.sign(play) * (np.arange(self.dim) == np.abs(play).argmax())
         else:
@@ -44,6 +44,7 @@ class LossSet:
     def corners(self) -> list[tuple[Floats, Floats]]:
         """Far-apart losses: every coordinate moves, one moves, and a move to zero."""
         axis, ones = 1.0 * (np.arange(self.dim) == 0), np.ones(self.dim)
+        pairs: list[tuple[Any, Any]]
         if self.norm is None:
             odd = np.arange(self.dim) % 2.0
             pairs = [(1 - odd, odd), (axis, 0 * axis), (ones, 0 * ones)]

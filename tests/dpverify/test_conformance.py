@@ -33,7 +33,7 @@ def test_the_suite_covers_the_catalogue():
     for name, entry in LEARNERS.items():
         specs = [case.values[0] for case in CASES if case.values[0].name == name]
         untried = set(entry.options) - {key for spec in specs for key in spec.options()}
-        assert untried <= {"gamma"}, name
+        assert untried <= {"eta", "gamma"}, name  # one piece of code sets these for all
 
 
 def check_feasible(spec):
