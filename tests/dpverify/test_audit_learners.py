@@ -191,3 +191,10 @@ def test_a_witness_replays(tmp_path, learner, fault, verdict):
     assert dpverify.replay(path, seed=1).verdict == verdict
     path.write_text(path.read_text().replace(f'"fault": "{fault}"', ""))
     assert dpverify.replay(path, seed=1, confidence=SURE).verdict == "not_refuted"
+
+
+def test_the_dartboard_is_refuted_just_past_its_slack():
+    """At 16 rounds its true loss is about 0.4 of the claim."""
+    options = {"epsilon": 1.0, "rounds": 16, "dim": 2, "seed": 0, "confidence": SURE}
+    assert not dpverify.audit("dartboard", **options).refuted
+    assert dpverify.audit("dartboard", fault="noise/2.8", **options).refuted
