@@ -111,16 +111,14 @@ def test_when_time_runs_out_the_bound_rests_on_a_planned_look():
     @dataclass(frozen=True)
     class Tiring(LaplaceCandidate):
         def count(self, side, trials, seed):
-            # Only the certifying sample gives input b a seed of its own.
-            time.sleep(0.03 * seed.spawn_key[-1])
+            # Only the certifying sample has this many blocks.
+            time.sleep(0.15 * (seed.spawn_key[1] >= 17))
             return super().count(side, trials, seed)
 
-    settings = Settings(0, trials=200_000, seconds=1, jobs=1)
+    settings = Settings(0, trials=40_000, seconds=1, jobs=1)
     finding = audit_candidates([Tiring(0.9, chunk=1000)], ONE, settings)
     planned = int(finding.notes[0].split(" of ")[1].split()[0].replace(",", ""))
-    blocks = -(-planned // 1000)
-    looks = {blocks >> k for k in range(8)} | {blocks * k // 8 for k in (3, 5, 6, 7)}
-    assert finding.certifying_trials / 1000 in looks
+    assert finding.certifying_trials / -(-planned // 32) in {1, 2, 4, 8, 12, 16, 20, 24, 28}
     assert finding.certifying_trials == sum(finding.histogram_a) < planned
     assert not finding.stopped_early
 
