@@ -20,7 +20,7 @@ from dpverify.learning.devices import open_engine
 from dpverify.learning.domains import Domain
 from dpverify.learning.engine import child
 from dpverify.learning.recipe import Spec
-from dpverify.learning.spending import kernel_spending, readings, users_spending
+from dpverify.learning.spending import Spending, kernel_spending, readings, users_spending
 from dpverify.losses import gather
 from dpverify.results import RegretReport, RegretRow
 from dpverify.subjects.users import LearnerPlays
@@ -67,7 +67,7 @@ def _contestant(learner: Any, bandit: bool, options: dict[str, Any], alone: bool
     return _Contestant(label, reference, {"geometry": options["geometry"]}, code, bandit)
 
 
-def totals_at_readings(losses: Floats) -> Floats:
+def _totals_at_readings(losses: Floats) -> Floats:
     marks = readings(len(losses))
     spans = zip([0, *marks], marks, strict=False)
     return np.cumsum([losses[start:stop].sum(axis=0) for start, stop in spans], axis=0)
@@ -97,7 +97,7 @@ class _Contest:
     def uniform(self, domain: Domain) -> float:
         return float(self.totals[-1] @ domain.centre - domain.least_loss(self.totals[-1:])[0])
 
-    def _kernel(self, spec: Spec, seed: SeedSequence) -> Floats:
+    def _kernel(self, spec: Spec, seed: SeedSequence) -> Spending:
         recipe = assemble(spec).recipe
         count = self.trials or (_PYTHON_TRIALS if recipe.domain.argmin else _TRIALS)
         if spec.epsilon == math.inf and not recipe.coins:
@@ -110,7 +110,7 @@ class _Contest:
         best, uniform = domain.least_loss(self.totals), self.uniform(domain)
         specs = [who.spec(len(self.losses), domain.dim, epsilon, delta) for epsilon in epsilons]
         plain = replace(specs[0], epsilon=math.inf, fault=None, batch=None)
-        nonprivate = float(self._kernel(plain, child(self.seed, 0))[:, -1].mean() - best[-1])
+        nonprivate = float(self._kernel(plain, child(self.seed, 0)).totals.mean() - best[-1])
         for spec in specs:
             if who.code is None:
                 spent, bound = self._kernel(spec, child(self.seed, 1)), assemble(spec).bound
@@ -118,12 +118,12 @@ class _Contest:
                 plays, bound = LearnerPlays(who.code, spec.epsilon, delta, who.bandit), None
                 count = self.trials or _PYTHON_TRIALS
                 spent = users_spending(plays, self.losses, count, child(self.seed, 1), self.pool)
-            mean, error, limits = interval(spent[:, -1] - best[-1], self.confidence)
-            curve = tuple((spent.mean(axis=0) - best).tolist())
+            mean, error, limits = interval(spent.totals - best[-1], self.confidence)
+            curve = tuple((spent.curve - best).tolist())
             rows.append(
                 RegretRow(
                     who.label, spec.epsilon, delta, mean, limits, error, nonprivate, bound,
-                    len(spent), not limits[1] < uniform, curve,
+                    len(spent.totals), not limits[1] < uniform, curve,
                 )
             )  # fmt: skip
         return rows
@@ -196,7 +196,7 @@ def regret(
         for each in epsilons:
             open_engine(who.spec(len(table), table.shape[1], each, run["delta"]), device)
     with open_pool(checks.threads(jobs), scheduler) as pool:
-        totals = totals_at_readings(table)
+        totals = _totals_at_readings(table)
         contest = _Contest(table, totals, count, confidence, SeedSequence(seed), pool, device)
         rows = [row for who in field for row in contest.rows(who, epsilons, run["delta"])]
     return RegretReport(

@@ -1,4 +1,4 @@
-"""Each trial's total loss, at a few rounds along the way."""
+"""Each trial's total loss, and their mean at a few rounds along the way."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +18,12 @@ from dpverify.learning.recipe import Spec
 from dpverify.simulation import fill_plays
 
 _READINGS = 64
+
+
+@dataclass(frozen=True)
+class Spending:
+    totals: Floats  # each trial's, after the last round
+    curve: Floats  # their mean, at each reading
 
 
 def readings(rounds: int) -> Ints:
@@ -89,21 +95,23 @@ class _UsersRun:
 
 def _gather(
     run: Callable[[Any], Floats], trials: int, chunk: int, seed: SeedSequence, pool: Pool | None
-) -> Floats:
+) -> Spending:
     starts = range(0, trials, chunk)
     tasks = ((min(chunk, trials - first), child(seed, first // chunk)) for first in starts)
-    parts = []
+    totals: list[Floats] = []
+    summed: Any = 0.0
     with progress("playing", trials) as bar:
         for part in pool.map(run, tasks) if pool else map(run, tasks):
-            parts.append(part)
+            totals.append(part[:, -1].copy())
+            summed = summed + part.sum(axis=0)
             bar.update(len(part))
-    return np.vstack(parts)
+    return Spending(np.concatenate(totals), summed / trials)
 
 
 def kernel_spending(
     spec: Spec, losses: Floats, trials: int, seed: SeedSequence, pool: Pool, device: str = "cpu"
-) -> Floats:
-    """A built-in's totals, shaped (trials, readings)."""
+) -> Spending:
+    """Play a built-in."""
     engine = open_engine(spec, device)
     lanes = 1 if engine.recipe.domain.argmin else engine.lanes(trials)
     chunk = 1 if engine.recipe.domain.argmin else engine.chunk(len(losses), lanes)
@@ -117,8 +125,8 @@ def users_spending(
     trials: int,
     seed: SeedSequence,
     pool: Pool,
-) -> Floats:
-    """The same for Python code, which runs in this thread unless there is a cluster."""
+) -> Spending:
+    """Play Python code, which runs in this thread unless there is a cluster."""
     state = np.random.get_state()  # noqa: NPY002
     try:
         return _gather(
