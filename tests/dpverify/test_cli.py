@@ -1,5 +1,6 @@
 """The command line: exit codes, JSON keys and messages."""
 
+import io
 import json
 import shlex
 import signal
@@ -205,3 +206,10 @@ def test_an_interrupt_ends_a_long_run_with_130():
 def test_the_public_names_all_load():
     assert all(callable(getattr(dpverify, name)) for name in dpverify.__all__)
     assert dpverify.audit.__name__ == "audit"
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(run, monkeypatch):
+    np.save("pertes-é.npy", np.eye(2))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    assert run("regret hedge pertes-é.npy --epsilon 1")[0] == 0
+    assert b"pertes-\\xe9.npy" in sys.stdout.buffer.getvalue()
