@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from dpverify.audits.errors import InputError
+from dpverify.audits.parcels import Parcel
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -29,6 +30,7 @@ class Pool:
         self, work: Callable[[Task], Result], tasks: Iterable[Task]
     ) -> Generator[Result, None, None]:
         """Yield `work(task)` in order. Few tasks wait at once, so `tasks` may be endless."""
+        work = Parcel(work) if self.remote else work
         waiting: deque[Any] = deque()
         try:
             for task in tasks:

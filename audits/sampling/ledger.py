@@ -18,7 +18,6 @@ from dpverify.audits.progress import progress
 from dpverify.audits.sampling import bounds
 from dpverify.audits.sampling.bounds import Level
 from dpverify.audits.sampling.checkpoints import Journal
-from dpverify.audits.sampling.parcels import Parcel
 from dpverify.audits.sampling.sources import Draw, Score, Source
 from dpverify.audits.settings import Settings
 
@@ -167,7 +166,6 @@ class Ledger:
                 yield replace(draw, start=start, stop=stop)
                 start, most = stop, min(2 * most, draw.stop)
 
-        work = Parcel(work) if pool.remote else work
         began, busy = time.monotonic(), 0.0
         with closing(pool.map(partial(_timed, work), tasks())) as results:
             for stop, seconds, result in results:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from dpverify.audits.parcels import Parcel, UnsendableError
 from dpverify.audits.sampling.calls import Caller, Rehearsal
 from dpverify.audits.sampling.ledger import Ledger
-from dpverify.audits.sampling.parcels import Parcel, UnsendableError
 from dpverify.audits.sampling.sources import Draw
 from dpverify.audits.sampling.workers import HERE
 
@@ -62,7 +62,7 @@ def _rehearse_away(
 ) -> tuple[list[Rehearsal], str | None]:
     """Rehearse in the workers. Return the runs made, and any reason not to use workers."""
     try:
-        made = list(ledger.pool.map(Parcel(rehearse), draws))
+        made = list(ledger.pool.map(rehearse, draws))
     except UnsendableError as error:
         return [], str(error).removesuffix("; install it there too")
     # Different seeds gave the same runs. A long run of one value is no sign of it, though.

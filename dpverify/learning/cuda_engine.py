@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
-from cuda.core import CUDAError  # type: ignore[import-not-found, unused-ignore]
+from cuda.core import CUDAError
 from numba import cuda
 from numba.cuda.cudadrv.driver import CudaAPIError
 from numpy.random import SeedSequence

@@ -198,3 +198,16 @@ def test_the_dartboard_is_refuted_just_past_its_slack():
     options = {"epsilon": 1.0, "rounds": 16, "dim": 2, "seed": 0, "confidence": SURE}
     assert not dpverify.audit("dartboard", **options).refuted
     assert dpverify.audit("dartboard", fault="noise/2.8", **options).refuted
+
+
+@pytest.mark.parametrize(
+    ("learner", "options", "share", "fault"),
+    [
+        ("hedge", {"dim": 3}, 2 / 3, "noise/1.51"),
+        ("bandit-linear", {"geometry": "ball"}, 0.5**0.5, "half-noise"),
+        ("st13-bandit", {}, 0.5, "noise/2.1"),
+    ],
+)
+def test_slack_is_measured_and_a_larger_fault_caught(learner, options, share, fault):
+    assert aligned(learner, rounds=9, **options).epsilon_aligned == pytest.approx(share, abs=1e-5)
+    assert aligned(learner, rounds=9, fault=fault, **options).refuted
