@@ -118,7 +118,10 @@ def test_when_time_runs_out_the_bound_rests_on_a_planned_look():
     settings = Settings(0, trials=40_000, seconds=1, jobs=1)
     finding = audit_candidates([Tiring(0.9, chunk=1000)], ONE, settings)
     planned = int(finding.notes[0].split(" of ")[1].split()[0].replace(",", ""))
-    assert finding.certifying_trials / -(-planned // 32) in {1, 2, 4, 8, 12, 16, 20, 24, 28}
+    block = min(1000, -(-planned // 32))
+    blocks = -(-planned // block)
+    looks = {blocks // 2**k for k in range(1, 6)} | {blocks * k // 8 for k in (3, 5, 6, 7)}
+    assert finding.certifying_trials / block in looks
     assert finding.certifying_trials == sum(finding.histogram_a) < planned
     assert not finding.stopped_early
 
