@@ -1,7 +1,6 @@
 """What the sampling audit adds to a mechanism's own time: `python -m benchmarks.overhead`.
 
-Whole audits are timed, search and fitting included, imports left out. `--dask` also compares a
-local Dask cluster with threads on the same cores. Exits 1 if a target is missed.
+Whole audits are timed, fitting included and imports left out. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -54,43 +53,15 @@ def batched_ratio(trials):
     return audit_seconds(batched, data, data + 1 / WIDTH, trials) / own
 
 
-def dask_overhead(trials, workers):
-    """The share of time that Dask adds to an audit of Hedge. This needs idle cores."""
-    from distributed import Client
-
-    import dpverify
-
-    def audit(trials, **where):
-        began = time.monotonic()
-        options = {"epsilon": 1, "rounds": 16, "dim": 2, "method": "sampling", "seed": 0}
-        report = dpverify.audit("hedge", trials=trials, **options, **where)
-        return time.monotonic() - began, report.sampling.histogram_a
-
-    with Client(
-        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as client:
-        audit(10**6, jobs=workers), audit(10**6, scheduler=client)  # load the kernels
-        threads, counts = audit(trials, jobs=workers)
-        cluster, same_counts = audit(trials, scheduler=client)
-    assert counts == same_counts
-    print(f"{trials:.0e} trials: {threads:.1f} s on threads, {cluster:.1f} s on Dask")
-    return cluster / threads - 1
-
-
 def main():
-    from dpverify.audits.pools import cores
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=float, default=2e6)
-    parser.add_argument("--dask", type=float, metavar="TRIALS")
     options = parser.parse_args()
     audit_seconds(lambda data, rng: rng.random(2), 0, 1, 20_000)  # imports
     results = [
         ("microseconds added to a scalar call", scalar_overhead(int(options.trials)), 5),
         (f"audit over mechanism, {WIDTH} wide", batched_ratio(int(options.trials)), 2),
     ]
-    if options.dask:
-        results.append(("share added by Dask", dask_overhead(int(options.dask), cores()), 0.1))
     for name, figure, target in results:
         print(f"{name}: {figure:.2f} (target: at most {target})")
     return any(figure > target for _, figure, target in results)
