@@ -35,6 +35,7 @@ class Suite:
 
     path: Path
     gates: tuple[Gate, ...]
+    version: int = 1
     false_alarm_rate: float = 1e-6
     time: float = 30.0
     seed: int | None = None

@@ -56,6 +56,7 @@ _ANY = Rule("a value", lambda value: True)
 _FILES = _two('two files, such as ["a.json", "b.json"]', _TEXT.holds)
 
 SUITE = {
+    "version": Rule("1; a later one needs a newer dpverify", lambda v: _real(v) and v == 1),
     "false-alarm-rate": Rule("between 1e-12 and 0.5", lambda v: _real(v) and 1e-12 <= v <= 0.5),
     "time": _POSITIVE,
     "seed": _whole(0),

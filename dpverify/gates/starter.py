@@ -11,6 +11,7 @@ from dpverify.readers.sources import open_text
 
 _SUITE = """\
 [tool.dpverify]
+version = 1
 false-alarm-rate = 1e-6  # for all gates together
 time = 20  # seconds, for all gates together
 """

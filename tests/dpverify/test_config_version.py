@@ -1,0 +1,17 @@
+"""A configuration states its format's version, or is version 1."""
+
+from pathlib import Path
+
+import pytest
+
+from dpverify import InputError
+from dpverify.gates.config import build_suite
+
+GATES = {"privacy": [{"subject": "hedge", "epsilon": 1}]}
+
+
+def test_version_1_is_read_and_a_later_one_refused():
+    path = Path("pyproject.toml")
+    assert build_suite({"version": 1, **GATES}, path, {}) == build_suite(GATES, path, {})
+    with pytest.raises(InputError, match="newer dpverify"):
+        build_suite({"version": 2, **GATES}, path, {})
