@@ -96,6 +96,15 @@ def make_claim(
     return ZCDP(rho)
 
 
+def claimed(claim: Claim) -> tuple[str, float]:
+    """The claim's own unit, and its size in that unit."""
+    if isinstance(claim, GaussianDP):
+        return "mu", claim.mu
+    if isinstance(claim, ZCDP):
+        return "rho", claim.rho
+    return "epsilon", claim.epsilon
+
+
 def claim_to_json(claim: Claim) -> dict[str, Any]:
     """Return the keywords of `make_claim` that rebuild this claim."""
     return asdict(claim)

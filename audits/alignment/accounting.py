@@ -24,15 +24,6 @@ _MEAN_LOSS = 40  # past this a distribution loses its digits, and plain bounds t
 _SIZES = 32  # distinct shifts that are composed exactly; more are rounded to this many
 
 
-def allowance(claim: Claim) -> tuple[str, float]:
-    """The claim's unit, and how much of it the claim allows."""
-    if isinstance(claim, GaussianDP):
-        return "mu", claim.mu
-    if isinstance(claim, ZCDP):
-        return "rho", claim.rho
-    return "epsilon", claim.epsilon
-
-
 @dataclass(frozen=True)
 class Bill:
     """What a shift moves: draws with density exp(-norm), each by a distance, and Gaussian draws."""

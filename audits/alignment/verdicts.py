@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 from scipy import optimize
 
-from dpverify.audits.alignment.accounting import Bill, allowance
+from dpverify.audits.alignment.accounting import Bill
 from dpverify.audits.alignment.excuses import find_excuse
 from dpverify.audits.alignment.search import Alignment
 from dpverify.audits.alignment.subject import NoVerdict
 from dpverify.audits.arrays import Floats, Ints
-from dpverify.audits.claims import ApproxDP, Claim, PureDP
+from dpverify.audits.claims import ApproxDP, Claim, PureDP, claimed
 from dpverify.audits.findings import AlignmentFinding
 
 TOLERANCE = 1e-4  # noise this much too thin passes, as when a scale is typed to five digits
@@ -35,7 +35,7 @@ class Verdict:
 def judge(alignment: Alignment, claim: Claim) -> Verdict:
     attempt, solution = alignment.attempt, alignment.solution
     subject, noise = attempt.subject, attempt.subject.noise
-    allowed = allowance(claim)[1] + 1e-12
+    allowed = claimed(claim)[1] + 1e-12
     shifts = [solution.shift, *alignment.adaptive]
     options = [_without_dust(noise.charges(shift)) for shift in shifts]
     power = 2 if noise.gaussian.any() else 1
@@ -94,7 +94,7 @@ def diagnose(verdict: Verdict, claim: Claim) -> AlignmentFinding:
     """Say what the pair costs, who pays, from when it is too much, and what would mend it."""
     subject, charges = verdict.alignment.attempt.subject, verdict.charges
     bill = Bill.of(subject.noise, charges)
-    unit, allowed = allowance(claim)
+    unit, allowed = claimed(claim)
     payers = _payers(verdict, claim)
     by_round, first_round = _by_round(verdict, claim)
     growth = _growth(bill, claim) if verdict.status == "exceeded" else None
@@ -128,7 +128,7 @@ def diagnose(verdict: Verdict, claim: Claim) -> AlignmentFinding:
 
 
 def _growth(bill: Bill, claim: Claim) -> float | None:
-    allowed = allowance(claim)[1]
+    allowed = claimed(claim)[1]
     if allowed == 0 or bill.price(claim) == math.inf:
         return None
     if isinstance(claim, PureDP):
@@ -174,7 +174,7 @@ def _by_round(verdict: Verdict, claim: Claim) -> tuple[tuple[float, ...], int | 
     paying = np.unique(rounds[charges > 0])
     first_round = None
     if verdict.status == "exceeded":
-        limit = allowance(claim)[1] * (1 + TOLERANCE)
+        limit = claimed(claim)[1] * (1 + TOLERANCE)
         index = bisect.bisect(paying[:-1].tolist(), limit, key=price_until)
         first_round = int(paying[index]) + 1
     if len(paying) > 16 and Bill.of(subject.noise, charges).is_numerical(claim):

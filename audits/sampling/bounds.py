@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from dpverify.audits.arrays import Floats
-from dpverify.audits.claims import ZCDP, ApproxDP, Claim, GaussianDP, PureDP
+from dpverify.audits.claims import ZCDP, ApproxDP, Claim, GaussianDP, PureDP, claimed
 
 # Every order gives a valid bound on rho, so the grid affects power only.
 RENYI_ORDERS = 1 + np.geomspace(1e-3, 1e3, 43)
@@ -48,15 +48,6 @@ def _limit(hits: int, trials: int, alpha: float, upper: bool) -> float:
         count += step
         step *= 2
     return float(upper)
-
-
-def claimed(claim: Claim) -> tuple[str, float]:
-    """The claim's own unit, and its size in that unit."""
-    if isinstance(claim, GaussianDP):
-        return "mu", claim.mu
-    if isinstance(claim, ZCDP):
-        return "rho", claim.rho
-    return "epsilon", claim.epsilon
 
 
 def in_epsilon(claim: Claim) -> PureDP | ApproxDP:

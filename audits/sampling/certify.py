@@ -6,7 +6,7 @@ from dataclasses import replace
 from scipy import special
 
 from dpverify.audits.arrays import Ints
-from dpverify.audits.claims import ZCDP, Claim
+from dpverify.audits.claims import ZCDP, Claim, claimed
 from dpverify.audits.errors import InputError
 from dpverify.audits.findings import Event, SamplingFinding
 from dpverify.audits.sampling import bounds
@@ -24,7 +24,7 @@ def certify(ledger: Ledger, choice: Choice) -> SamplingFinding:
     matter what picks the one reported: the counts, or a clock that depends on the outputs.
     """
     claim, settings, source, test = ledger.claim, ledger.settings, choice.source, choice.test
-    unit, size = bounds.claimed(claim)
+    unit, size = claimed(claim)
     tests = [test, choice.low_bits] if choice.low_bits not in (None, test) else [test]
     scores = [each.score for each in tests if each]
     draw = ledger.draw(source, _plan(ledger, source, scores), 32, paired=False)
@@ -130,7 +130,7 @@ def _low_bits_line(
 ) -> str | None:
     if low_bits is None:
         return None
-    unit, size = bounds.claimed(claim)
+    unit, size = claimed(claim)
     hits = low_bits.cut.hits(counts[-1])
     lower = level.bound(claim, hits, trials)
     # Low bits echo an ordinary leak too, so they are blamed only where they show more than it.
@@ -148,7 +148,7 @@ def _blind_spot(
     ledger: Ledger, choice: Choice, hits: tuple[int, int], trials: int, level: bounds.Level
 ) -> str:
     claim = ledger.claim
-    unit, size = bounds.claimed(claim)
+    unit, size = claimed(claim)
     lower = level.bound(claim, hits, trials)
     if lower > size:
         top = level.ceiling(claim, trials)

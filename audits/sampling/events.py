@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from dpverify.audits.arrays import Floats, Ints
-from dpverify.audits.claims import Claim
-from dpverify.audits.sampling.bounds import Level, claimed, loss
+from dpverify.audits.claims import Claim, claimed
+from dpverify.audits.sampling.bounds import Level, loss
 
 # How many standard errors to distrust the choosing sample by. There are far more inner runs of
 # bins than tails, so the best of them owes more to luck.

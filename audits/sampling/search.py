@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dpverify.audits.arrays import Ints
+from dpverify.audits.claims import claimed
 from dpverify.audits.sampling import bounds
 from dpverify.audits.sampling.events import Cut, best_cut, decisive_cut
 from dpverify.audits.sampling.ledger import Ledger
@@ -89,7 +90,7 @@ def search(ledger: Ledger, sources: Sequence[Source]) -> Choice:
     winner = field[0]
     bits = [test for test in winner.tests if reads_low_bits(test.score)]
     low_bits = max(bits, key=lambda test: test.cut.promise, default=None)
-    if low_bits and low_bits.cut.promise <= bounds.claimed(ledger.claim)[1] / 2:
+    if low_bits and low_bits.cut.promise <= claimed(ledger.claim)[1] / 2:
         low_bits = None
     chosen_on = int(winner.counts[0][0].sum())
     return Choice(winner.source, winner.tests[winner.best], low_bits, tried, chosen_on)
@@ -157,4 +158,4 @@ def _is_clear(ledger: Ledger, leader: _Contender) -> bool:
     seen = bounds.Level(min(ledger.level.alpha, 1e-6)).bound(
         ledger.claim, hits, int(counts[0].sum())
     )
-    return seen > bounds.claimed(ledger.claim)[1]
+    return seen > claimed(ledger.claim)[1]

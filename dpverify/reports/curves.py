@@ -3,7 +3,7 @@
 import numpy as np
 
 from dpverify.audits.arrays import Floats, Ints
-from dpverify.audits.claims import Claim
+from dpverify.audits.claims import Claim, claimed
 from dpverify.audits.findings import SamplingFinding
 from dpverify.audits.sampling import bounds
 
@@ -50,7 +50,7 @@ def observed_trade_off(finding: SamplingFinding) -> tuple[Floats, Floats]:
 def claimed_trade_off(claim: Claim) -> tuple[Floats, Floats]:
     """For each rate of one error, the least rate of the other that the claim allows."""
     rarely = np.linspace(1e-12, 1, 401)
-    size = bounds.claimed(claim)[1]
+    size = claimed(claim)[1]
     low, high = rarely.copy(), np.ones_like(rarely)
     for _ in range(24):
         often = (low + high) / 2

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import false_alarms
-from dpverify.audits.claims import ZCDP, ApproxDP, GaussianDP, PureDP
+from dpverify.audits.claims import ZCDP, ApproxDP, GaussianDP, PureDP, claimed
 from dpverify.audits.sampling import bounds
 from dpverify.audits.sampling.bounds import Level, loss, lower_limit, upper_limit
 from dpverify.audits.sampling.events import best_cut
@@ -79,7 +79,7 @@ def test_losses_match_their_closed_forms():
 
 @pytest.mark.parametrize("claim", [PureDP(0), ONE, PureDP(9), GaussianDP(2), ZCDP(3)], ids=str)
 def test_trials_to_refute_is_the_least_that_could(claim):
-    level, size = Level(0.05), bounds.claimed(claim)[1]
+    level, size = Level(0.05), claimed(claim)[1]
     needed = level.trials_to_refute(claim)
     assert level.bound(claim, (needed - 1, 0), needed - 1) <= size
     assert level.bound(claim, (needed, 0), needed) > size
