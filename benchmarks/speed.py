@@ -22,13 +22,13 @@ TARGETS = {1: 9.0, 2: 15.0}  # times the baseline, by threads
 AUDIT_SHARE = 0.85
 
 
-def audit_rate(rounds: int, dim: int, trials: int, jobs: int) -> float:
+def audit_rate(rounds: int, dim: int, trials: int, jobs: int, device: str = "cpu") -> float:
     """Runs a second, on one given pair, so that every run has the stated size."""
     a, b = np.zeros((2, rounds, dim))
     a[0, ::2] = b[0, 1::2] = 1
     audit = partial(
         dpverify.audit, "hedge", a, b, epsilon=1, method="sampling", seed=0, jobs=jobs,
-        stop_early=False,
+        stop_early=False, device=device,
     )  # fmt: skip
     audit(trials=2000)
     began = time.perf_counter()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.random import SeedSequence
 
-from dpverify.engine.cpu import child, fill_plays
+from dpverify.engine.cpu import aligned, child, fill_plays
 from dpverify.engine.devices import open_engine
 from dpverify.learners.catalogue import make_spec
 from dpverify.options import rules, shared
@@ -63,7 +63,7 @@ def simulate(request: SimulateRequest) -> Floats:
     engine = open_engine(make_spec(request.learner, *sizes, **options))
     engine.calibration.domain.losses.require(table)
     lanes = engine.lanes(count)
-    chunk, plays = engine.chunk(len(table), lanes), np.empty((count, *table.shape))
+    chunk, plays = engine.chunk(len(table), lanes), aligned(count, *table.shape, make=np.empty)
 
     def work(first: int) -> int:
         part = plays[first : first + chunk]

@@ -1,5 +1,6 @@
 """Lay out a block's arrays, and run the compiled driver on them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -23,6 +24,7 @@ from dpverify_kernels.sinks import TALLIES, Sink, SinkState
 
 TASK_CELLS = 1 << 22  # trials x rounds x dim in one task: some tens of milliseconds
 _BLOCK_CELLS = 1 << 22  # in any one of a block's arrays
+_LINE = 64  # bytes
 NO_OUTPUT, NO_COUNTS = np.zeros((0, 0, 0)), np.zeros(0, dtype=np.int64)
 
 
@@ -31,21 +33,29 @@ def child(seed: SeedSequence, *key: int) -> SeedSequence:
     return SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *key))
 
 
+def aligned(*shape: int, make: Callable[[int], Floats] = np.zeros) -> Floats:
+    """An array that starts a cache line, so that no vector load or store straddles two."""
+    size = math.prod(shape)
+    cells = make(size + _LINE // 8)
+    start = -cells.ctypes.data % _LINE // 8
+    return cells[start : start + size].reshape(shape)
+
+
 def new_block(made: Calibration, lanes: int) -> Block:
     dim = made.domain.dim
 
     def rows(count: int) -> Floats:
-        return np.zeros((count, lanes))
+        return aligned(count, lanes)
 
     return Block(
         made.hold, np.array(made.constants, dtype=np.float64), made.table.copy(), np.zeros(dim),
-        np.zeros(dim), rows(made.noise.width), rows(made.coins), np.zeros(lanes),
+        np.zeros(dim), rows(made.noise.width), rows(made.coins), aligned(lanes),
         rows(made.channel), rows(made.memory), rows(made.work), rows(dim),
     )  # fmt: skip
 
 
 def new_store(calibration: Calibration, lanes: int) -> Floats:
-    return np.zeros((calibration.noise.registers, calibration.noise.width, lanes))
+    return aligned(calibration.noise.registers, calibration.noise.width, lanes)
 
 
 def plain_state(rounds: int, stride: int = 1) -> SinkState:
@@ -163,7 +173,7 @@ class Engine:
     ) -> None:  # fmt: skip
         runner = self.runner(sink, randomness)
         rounds, epochs = len(sink_state.weights), self.learner.epochs
-        sink_state = sink_state._replace(tally=np.zeros((TALLIES, lanes)))
+        sink_state = sink_state._replace(tally=aligned(TALLIES, lanes))
         block, store = new_block(self.calibration, lanes), new_store(self.calibration, lanes)
         state = (randomness.noise, randomness.coins, store, block, epochs, sink_state, losses)
         # One long block goes in spans, between which an interrupt is heard.

@@ -7,7 +7,7 @@ the form that the compiler vectorises. A streaming learner is a block of one lan
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from dpverify_kernels.jit import Floats, helper, kernel
+from dpverify_kernels.jit import Floats, flat, helper, kernel
 
 
 class Block(NamedTuple):
@@ -37,6 +37,13 @@ def idle(t: int, block: Block) -> None:
 def fill(row: Floats, value: float) -> None:
     for lane in range(row.size):
         row[lane] = value
+
+
+@helper
+def copy(values: Floats, out: Floats) -> None:
+    cells, copies = flat(values), flat(out)
+    for i in range(copies.size):
+        copies[i] = cells[i]
 
 
 @helper

@@ -42,17 +42,18 @@ def softmax(sums: Floats, rate: float, work: Floats, out: Floats) -> None:
         row = sums[i]
         for lane in range(lanes):
             least[lane] = smaller(row[lane], least[lane])
-    for i in range(dim):
-        row, weights = sums[i], out[i]
-        for lane in range(lanes):
-            weights[lane] = rate * (least[lane] - row[lane])
-    cells = flat(out)
-    for cell in range(cells.size):  # one loop, so that few trials of many experts vectorise too
-        cells[cell] = exp(cells[cell])
-    for i in range(dim):
-        weights = out[i]
-        for lane in range(lanes):
-            total[lane] += weights[lane]
+    if lanes == 1:  # a stream, whose loop over the experts is the one to vectorise
+        lone, weights, lowest = flat(sums), flat(out), least[0]
+        for i in range(dim):
+            weights[i] = exp(rate * (lowest - lone[i]))
+        for i in range(dim):
+            total[0] += weights[i]
+    else:
+        for i in range(dim):
+            row, weights = sums[i], out[i]
+            for lane in range(lanes):
+                weights[lane] = weight = exp(rate * (least[lane] - row[lane]))
+                total[lane] += weight
     for lane in range(lanes):
         total[lane] = 1 / total[lane]
     for i in range(dim):

@@ -7,7 +7,8 @@ import numpy as np
 
 from dpverify_kernels.block import Block, add_loss, fill
 from dpverify_kernels.elementary import larger, log, smaller
-from dpverify_kernels.jit import Floats, helper, kernel
+from dpverify_kernels.jit import Floats, flat, helper, kernel
+from dpverify_kernels.simd import transpose
 
 BINS = 256
 TALLIES = 4
@@ -30,24 +31,19 @@ Sink: TypeAlias = Callable[[int, Block, SinkState, Floats], None]
 
 
 @helper
-def _transpose(values: Floats, t: int, out: Floats) -> None:
-    if len(values) == 2:  # a loop over so few would cost more than its body
-        for lane in range(len(out)):
-            out[lane, t, 0], out[lane, t, 1] = values[0, lane], values[1, lane]
-        return
-    for lane in range(len(out)):
-        for i in range(len(values)):
-            out[lane, t, i] = values[i, lane]
+def _keep(values: Floats, t: int, out: Floats) -> None:
+    trials, rounds, dim = out.shape
+    transpose(values, trials, flat(out), t * dim, rounds * dim)
 
 
 @kernel
 def plays(t: int, block: Block, sink_state: SinkState, out: Floats) -> None:
-    _transpose(block.play, t, out)
+    _keep(block.play, t, out)
 
 
 @kernel
 def channel(t: int, block: Block, sink_state: SinkState, out: Floats) -> None:
-    _transpose(block.channel, t, out)
+    _keep(block.channel, t, out)
 
 
 @kernel

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 from benchmarks import tails
 from dpverify.engine.cpu import draw_vectors
 from dpverify_kernels import faults
-from dpverify_kernels.random import noise, ziggurat
+from dpverify_kernels.random import noise, norms, ziggurat
 from tests.kernels.laws import LEVEL, check_independent, check_law, check_same_law, check_sum
 from tests.oracles_noise import unit_variance
 
@@ -111,13 +111,13 @@ def test_coins_are_uniform():
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 16])
-@pytest.mark.parametrize(("draw", "p"), [(noise.l2_norm, 2), (noise.max_norm, np.inf)])
+@pytest.mark.parametrize(("draw", "p"), [(norms.l2_norm, 2), (norms.max_norm, np.inf)])
 def test_norm_noise_has_density_exp_of_minus_the_norm(draw, p, dim):
     check_norm_law(sample(draw, dim), p)
 
 
 @pytest.mark.parametrize(
-    ("law", "draw", "plain"), [("l2", noise.l2_norm, numpy_l2), ("max", noise.max_norm, numpy_max)]
+    ("law", "draw", "plain"), [("l2", norms.l2_norm, numpy_l2), ("max", norms.max_norm, numpy_max)]
 )
 def test_a_sum_of_norm_noise_has_the_law_of_numpys(law, draw, plain):
     rng, ours = np.random.default_rng(0), sample(draw, 3, terms=4)
@@ -134,7 +134,7 @@ def test_coordinates_rounds_and_lanes_are_independent(draw, lanes):
     )
 
 
-@pytest.mark.parametrize("draw", [noise.l2_norm, noise.max_norm])
+@pytest.mark.parametrize("draw", [norms.l2_norm, norms.max_norm])
 def test_norm_noise_is_independent_across_rounds_and_lanes(draw):
     check_independent(draw_vectors(draw, noise.random_source(SeedSequence(6)), 1000, 3, 64)[:, 1])
 

@@ -21,13 +21,13 @@ from dpverify_audits.errors import InputError
 from dpverify_audits.interfaces import Law
 from dpverify_kernels import aggregators
 from dpverify_kernels.aggregators import Aggregate
-from dpverify_kernels.random import noise
+from dpverify_kernels.random import noise, norms
 from dpverify_kernels.random.noise import Sampler
 
 LAWS: dict[Law, tuple[Sampler, float]] = {  # the sampler, and the norm that it pays in
     "laplace": (noise.laplace, 1),
-    "l2": (noise.l2_norm, 2),
-    "max": (noise.max_norm, math.inf),
+    "l2": (norms.l2_norm, 2),
+    "max": (norms.max_norm, math.inf),
     "gaussian": (noise.gaussian, 2),
 }
 SECURE_LAWS: tuple[Law, ...] = ("laplace", "gaussian")  # those with an exact discrete sampler

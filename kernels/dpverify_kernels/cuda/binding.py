@@ -13,12 +13,19 @@ import numba
 import numpy as np
 from numba import cuda
 
+from dpverify_kernels import simd
 from dpverify_kernels.cuda import draws
 from dpverify_kernels.jit import flat
-from dpverify_kernels.random import bits, noise
+from dpverify_kernels.random import bits, noise, norms
 
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
-_TWINS: dict[Any, Any] = {noise.laplace: draws.laplace, noise.gaussian: draws.gaussian}
+_TWINS: dict[Any, Any] = {
+    noise.laplace: draws.laplace,
+    noise.gaussian: draws.gaussian,
+    norms.l2_norm: norms.lone_l2_norm,
+    norms.max_norm: norms.lone_max_norm,
+    simd.transpose: draws.transpose,
+}
 
 
 def device_function(function: Callable[..., Any]) -> Any:

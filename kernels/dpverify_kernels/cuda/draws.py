@@ -1,6 +1,6 @@
-"""Draws for a GPU thread, which plays one trial and so has a lone generator and no bank.
+"""Twins for a GPU thread, which plays one trial and so has no bank of generators and no vectors.
 
-These compile for the CPU too, where their laws can be tested on millions of draws.
+The draws compile for the CPU too, where their laws can be tested on millions of draws.
 """
 
 import math
@@ -43,6 +43,13 @@ def laplace(source: NoiseSource, terms: int, weight: float, base: Floats, out: F
     while done < terms:  # a `range` with a step would divide, which a GPU does slowly
         _add_samples(source, min(most, terms - done), weight, out if done else base, out)
         done += most
+
+
+@helper
+def transpose(values: Floats, lanes: int, out: Floats, first: int, step: int) -> None:
+    """`simd.transpose`, for one lane."""
+    for i in range(len(values) if lanes else 0):
+        out[first + i] = values[i, 0]
 
 
 @kernel

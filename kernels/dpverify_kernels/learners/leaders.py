@@ -5,9 +5,9 @@ A play reads the losses only through the noisy sums, so it is as private as they
 
 import math
 
-from dpverify_kernels.block import Block, fill, noisy_sums
+from dpverify_kernels.block import Block, copy, fill, noisy_sums
 from dpverify_kernels.elementary import exp, larger, log, smaller
-from dpverify_kernels.jit import flat, kernel
+from dpverify_kernels.jit import kernel
 from dpverify_kernels.maps import softmax, to_ball, to_cube
 
 
@@ -36,9 +36,7 @@ def cube(t: int, block: Block) -> None:
 def sums(t: int, block: Block) -> None:
     """The noisy sums themselves: a running sum, or the input to an argmin written in Python."""
     noisy_sums(block)
-    values, plays = flat(block.channel), flat(block.play)
-    for i in range(plays.size):
-        plays[i] = values[i]
+    copy(block.channel, block.play)
 
 
 @kernel
@@ -82,9 +80,7 @@ def capped_simplex(t: int, block: Block) -> None:
     eta, cap = block.constants[0], block.constants[1]
     dim, lanes = block.play.shape
     left, free = block.work[2], block.work[3 : 3 + dim]
-    values, copies = flat(block.channel), flat(free)
-    for i in range(values.size):
-        copies[i] = values[i]
+    copy(block.channel, free)
     fill(left, 1.0)
     pinned = 1
     while pinned:

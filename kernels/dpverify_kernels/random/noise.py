@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from dpverify_kernels.elementary import smaller
 from dpverify_kernels.jit import Floats, Ints, Words, flat, helper, kernel
 from dpverify_kernels.random import ziggurat
 from dpverify_kernels.random.bits import (
@@ -18,12 +18,14 @@ from dpverify_kernels.random.bits import (
     new_state,
     next_word,
     restore,
-    signed_interval,
     step,
     take,
     unit_interval,
 )
-from dpverify_kernels.random.ziggurat import propose, sample, settle
+from dpverify_kernels.random.ziggurat import LAYERS, propose, settle
+from dpverify_kernels.simd import WIDTH, propose_many
+
+_GROUP = 64  # draws whose rejections are gathered in the bits of one word
 
 
 class NoiseSource(NamedTuple):
@@ -59,13 +61,24 @@ def next_phase(source: NoiseSource, phases: int) -> int:
 
 
 @kernel
-def _add_ziggurat(source: NoiseSource, law: int, weight: float, base: Floats, out: Floats) -> None:
+def add_ziggurat(source: NoiseSource, law: int, weight: float, base: Floats, out: Floats) -> None:
+    """Draws from one of the source's tables. They do not depend on how the cells are grouped."""
     state, table = source.state, source.tables[law]
     done = 0
     while done < out.size:
         first, count = take(state, out.size - done)
         words, before, after = state[first:], flat(base)[done:], flat(out)[done:]
-        for i in range(count):
+        whole = count - count % _GROUP
+        for group in range(0, whole, _GROUP):
+            missed = 0
+            for k in range(0, _GROUP, WIDTH):
+                bits = propose_many(words, table, LAYERS - 1, weight, before, after, group + k)
+                missed |= bits << k
+            while missed:
+                i = group + trailing_zeros(missed)
+                after[i] += weight * settle(words[i], law, source.tables, state)
+                missed &= missed - 1
+        for i in range(whole, count):
             z, inside = propose(words[i], table)
             if not inside:
                 z = settle(words[i], law, source.tables, state)
@@ -78,69 +91,13 @@ def laplace(source: NoiseSource, terms: int, weight: float, base: Floats, out: F
     """Independent Laplace coordinates: density exp(-l1 norm)."""
     most = len(source.tables) - 1
     for done in range(0, terms, most):
-        _add_ziggurat(source, min(most, terms - done), weight, out if done else base, out)
+        add_ziggurat(source, min(most, terms - done), weight, out if done else base, out)
 
 
 @kernel
 def gaussian(source: NoiseSource, terms: int, weight: float, base: Floats, out: Floats) -> None:
     """Independent standard normal coordinates."""
-    _add_ziggurat(source, 0, weight * math.sqrt(terms), base, out)
-
-
-@helper
-def gamma(shape: float, source: NoiseSource) -> float:
-    """One Gamma(shape) draw for shape >= 1, by Marsaglia and Tsang's method.
-
-    The log-chance of keeping a draw is 3d times what the series of ln(1 + cx) leaves after its
-    cubic term, which is at most x^4 / (108 d min(1, 1 + cx)) in size. That spares the logarithms.
-    """
-    d = shape - 1 / 3
-    c = 1 / math.sqrt(9 * d)
-    while True:
-        x = sample(0, source.tables, source.state)
-        root, square = 1 + c * x, x * x
-        v, u = root * root * root, unit_interval(next_word(source.state))
-        if square * square < 108 * d * u * smaller(1.0, root):
-            return d * v
-        if root > 0 and math.log1p(-u) < square / 2 + d * (1 - v + math.log(v)):
-            return d * v
-
-
-@kernel
-def l2_norm(source: NoiseSource, terms: int, weight: float, base: Floats, out: Floats) -> None:
-    """Density exp(-l2 norm).
-
-    That law is a normal vector times sqrt(2 Gamma((N + 1) / 2)). In a sum the shapes add.
-    """
-    dim, lanes = out.shape
-    state, table = source.state, source.tables[0]
-    for lane in range(lanes):
-        size = weight * math.sqrt(2 * gamma(terms * (dim + 1) / 2, source))
-        generator = borrow(state)
-        for i in range(dim):
-            word, generator = step(generator)
-            z, inside = propose(word, table)
-            if not inside:
-                restore(state, generator)
-                z = settle(word, 0, source.tables, state)
-                generator = borrow(state)
-            out[i, lane] = base[i, lane] + size * z
-        restore(state, generator)
-
-
-@kernel
-def max_norm(source: NoiseSource, terms: int, weight: float, base: Floats, out: Floats) -> None:
-    """Density exp(-max norm): a uniform point of the cube times Gamma(N + 1)."""
-    dim, lanes = out.shape
-    for term in range(terms):
-        before = out if term else base
-        for lane in range(lanes):
-            size = weight * gamma(dim + 1.0, source)
-            generator = borrow(source.state)
-            for i in range(dim):
-                word, generator = step(generator)
-                out[i, lane] = before[i, lane] + size * signed_interval(word)
-            restore(source.state, generator)
+    add_ziggurat(source, 0, weight * math.sqrt(terms), base, out)
 
 
 @kernel
