@@ -5,10 +5,10 @@ from itertools import count
 
 import numpy as np
 from numpy.random import Generator
+from scipy import linalg
 
 from benchmarks.baseline import laplace_sum
 from dpverify.learners.aggregators.base import NoisePlan
-from dpverify.learners.aggregators.toeplitz import toeplitz_noise
 from dpverify_audits.arrays import Floats
 
 
@@ -106,7 +106,13 @@ def honaker(plan: NoisePlan, draw: Sampler, rounds: int) -> Iterator[Floats]:
 
 
 def toeplitz(plan: NoisePlan, draw: Sampler, rounds: int) -> Iterator[Floats]:
-    return iter(toeplitz_noise(draw.rng.standard_normal((2 * rounds, *draw.shape)), True))
+    """One matrix product, which is quicker than NumPy's FFT at a few hundred rounds."""
+    series = np.cumprod([1, *(1 - 0.5 / np.arange(1, rounds - 1))])
+    mixed = np.tril(linalg.toeplitz(series)) @ draw.rng.standard_normal((rounds - 1, draw(0).size))
+    missing = (plan.variance - np.cumsum(series**2)).clip(0)
+    yield plan.variance**0.5 * draw()
+    for row, variance in zip(mixed, missing, strict=True):
+        yield row.reshape(draw.shape) + variance**0.5 * draw()
 
 
 def blt(plan: NoisePlan, draw: Sampler, rounds: int) -> Iterator[Floats]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.random import SeedSequence
 
-from dpverify.engine.cpu import aligned, child, fill_plays
+from dpverify.engine.cpu import child, fill_plays
 from dpverify.engine.devices import open_engine
 from dpverify.learners.catalogue import make_spec
 from dpverify.options import rules, shared
@@ -22,6 +22,7 @@ from dpverify_audits.neighbours.losssets import as_numbers
 from dpverify_audits.runtime.pools import open_pool
 from dpverify_audits.runtime.progress import progress
 from dpverify_kernels import sinks
+from dpverify_kernels.jit import aligned
 
 MOST_CELLS = 1 << 30  # 8 GiB of plays
 

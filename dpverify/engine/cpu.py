@@ -1,6 +1,5 @@
 """Lay out a block's arrays, and run the compiled driver on them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -18,27 +17,20 @@ from dpverify_audits.runtime.pools import stop_if_abandoned
 from dpverify_kernels import aggregators, sinks
 from dpverify_kernels.block import Block
 from dpverify_kernels.driver import block_runner, noise_runner
+from dpverify_kernels.jit import aligned
 from dpverify_kernels.random import noise
 from dpverify_kernels.random.noise import NoiseSource, Sampler, random_source, tape_source
 from dpverify_kernels.sinks import TALLIES, Sink, SinkState
 
 TASK_CELLS = 1 << 22  # trials x rounds x dim in one task: some tens of milliseconds
 _BLOCK_CELLS = 1 << 22  # in any one of a block's arrays
-_LINE = 64  # bytes
+_ROW_CELLS = 2048  # lanes x dim, which makes the calls of a round cheap beside its arithmetic
 NO_OUTPUT, NO_COUNTS = np.zeros((0, 0, 0)), np.zeros(0, dtype=np.int64)
 
 
 def child(seed: SeedSequence, *key: int) -> SeedSequence:
     """A stream named by its place, so that no result depends on the order of work."""
     return SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *key))
-
-
-def aligned(*shape: int, make: Callable[[int], Floats] = np.zeros) -> Floats:
-    """An array that starts a cache line, so that no vector load or store straddles two."""
-    size = math.prod(shape)
-    cells = make(size + _LINE // 8)
-    start = -cells.ctypes.data % _LINE // 8
-    return cells[start : start + size].reshape(shape)
 
 
 def new_block(made: Calibration, lanes: int) -> Block:
@@ -66,9 +58,12 @@ def plain_state(rounds: int, stride: int = 1) -> SinkState:
 
 def draw_vectors(draw: Sampler, source: NoiseSource, count: int, width: int, lanes: int) -> Floats:
     """Independent unit draws, shaped (count, width, lanes)."""
-    out, store = np.empty((count, width, lanes)), np.zeros((1, width, lanes))
-    runner = noise_runner(aggregators.fresh, draw)
-    runner(source, np.ones(2), store, 0, out, np.empty(count, dtype=np.int64))
+    return _redraw(draw, source, aligned(count, width, lanes, make=np.empty))
+
+
+def _redraw(draw: Sampler, source: NoiseSource, out: Floats) -> Floats:
+    runner, store = noise_runner(aggregators.fresh, draw), aligned(1, *out.shape[1:])
+    runner(source, np.ones(2), store, 0, out, np.empty(len(out), dtype=np.int64))
     return out
 
 
@@ -103,9 +98,8 @@ class Engine:
         rows = max(calibration.work, noise_rows, spec.dim)
         if self.premix:
             rows = 2 * spec.rounds * spec.dim
-        wanted = 256 if spec.dim <= 4 else 128 if spec.dim <= 8 else 64
-        if trials <= 4 * wanted:  # leave a few blocks for the threads to share
-            wanted = 64
+        wanted = min(1024, _ROW_CELLS // spec.dim, trials // 4)  # leave blocks for other threads
+        wanted = max(64, wanted - wanted % 64)
         return max(1, min(trials, wanted, _BLOCK_CELLS // rows))
 
     def chunk(self, rounds: int, lanes: int) -> int:
@@ -133,7 +127,8 @@ class Engine:
         """Play unit draws shaped (vectors, width, lanes), and coins (steps, coins, lanes)."""
         draw = noise.gaussian_tape if self.calibration.noise.law == "gaussian" else noise.tape
         if self.premix:
-            tape, draw = self.premix(tape, self.calibration.noise.padded), noise.tape
+            mix = self.premix(len(tape) // 2, self.calibration.noise.padded)
+            tape, draw = mix(np.array(tape, np.float64, order="C")), noise.tape
         return Randomness(draw, tape_source(tape, phase), noise.tape, tape_source(coins))
 
     def vector_rounds(self) -> Ints:
@@ -159,10 +154,11 @@ class Engine:
         if not self.premix:
             self.play(losses, trials, lanes, randomness, sink, sink_state, out, counts)
             return
-        vectors = 2 * self.learner.spec.rounds
+        rounds = self.learner.spec.rounds
+        mix = self.premix(rounds, plan.padded)
+        draws = aligned(2 * rounds, plan.width, lanes, make=np.empty)
         for first in range(0, trials, lanes):
-            draws = draw_vectors(plan.draw, randomness.noise, vectors, plan.width, lanes)
-            mixed = tape_source(self.premix(draws, plan.padded))
+            mixed = tape_source(mix(_redraw(plan.draw, randomness.noise, draws)))
             taped = replace(randomness, draw=noise.tape, noise=mixed)
             count, part = min(lanes, trials - first), out[first : first + lanes]
             self.play(losses, count, lanes, taped, sink, sink_state, part, counts)

@@ -62,7 +62,7 @@ def noise_feed(plan: NoisePlan, source: NoiseSource, steps: int, cells: int) -> 
         if plan.premix:  # all rounds at once, from a generator that stays at its start
             copy = source._replace(state=source.state.copy())
             draws = draw_vectors(plan.draw, copy, 2 * steps, plan.width, 1)
-            return plan.scale * plan.premix(draws, plan.padded)[start:]
+            return plan.scale * plan.premix(steps, plan.padded)(draws)[start:]
         out, runner = np.zeros((count, plan.width, 1)), noise_runner(plan.kernel, plan.draw)
         runner(source, shape, store, start, out, np.empty(count, dtype=np.int64))
         return out

@@ -1,6 +1,7 @@
 """How kernels are compiled, and where the compiled code is kept."""
 
 import hashlib
+import math
 import os
 import pickle
 import tempfile
@@ -24,6 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so they go without Numba's reference counts (`_nrt`), whose atomic
 # updates would otherwise cost more than a round's arithmetic.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_LINE = 64  # bytes in a cache line
 
 
 def _cache_folder() -> str | None:
@@ -96,6 +98,14 @@ def helper(function: Function) -> Function:
 def entry_point(function: Callable[..., Any], signature: Any) -> Callable[..., Any]:
     """Compile a kernel for one signature, and return it without the dispatch on types."""
     return cast(Callable[..., Any], cast(Any, function).compile(signature))
+
+
+def aligned(*shape: int, make: Callable[[int], Floats] = np.zeros) -> Floats:
+    """An array that starts a cache line, so that no vector load or store straddles two."""
+    size = math.prod(shape)
+    cells = make(size + _LINE // 8)
+    start = -cells.ctypes.data % _LINE // 8
+    return cells[start : start + size].reshape(shape)
 
 
 def _flat(typing_context: Any, array: Any) -> Any:

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import linalg
 from scipy.optimize import linprog
 
-from dpverify.learners.aggregators import calibrate, toeplitz
+from dpverify.learners.aggregators import calibrate
 from dpverify_kernels import aggregators, faults
+from dpverify_kernels.convolution import causal_filter
 from dpverify_kernels.driver import noise_runner
 from dpverify_kernels.random import noise
 from tests import oracles_noise as oracle
@@ -31,7 +33,7 @@ def plan_for(name, law, rounds, **changes):
 def matrix_of(plan, rounds, phase=0):
     """Shaped (rounds, draws), at scale 1: lane j of the tape holds an impulse in draw j."""
     if plan.name == "toeplitz":
-        return toeplitz.toeplitz_noise(np.eye(2 * rounds)[:, None], plan.padded)[:, 0]
+        return plan.premix(rounds, plan.padded)(np.eye(2 * rounds))
     shape, cursors = np.array(replace(plan, scale=1.0).shape), np.zeros(rounds, np.int64)
 
     def run(draw, tape, lanes):
@@ -112,11 +114,15 @@ def test_the_scale_pays_for_the_worst_loss(name, law, rounds):
         assert bare == pytest.approx(budget, rel=1e-7)
 
 
-def test_the_toeplitz_fft_equals_the_matrix_product(monkeypatch):
-    draws = np.random.default_rng(0).normal(size=(200, 3, 7))
-    direct = toeplitz.toeplitz_noise(draws, True)
-    monkeypatch.setattr(toeplitz, "_DIRECT_ROUNDS", 0)
-    assert_allclose(toeplitz.toeplitz_noise(draws, True), direct, atol=1e-12)
+@pytest.mark.parametrize("columns", [1, 5, 64, 131])
+@pytest.mark.parametrize("rounds", [1, 2, 3, 31, 32, 33, 700])
+def test_the_causal_filter_equals_the_matrix_product_even_in_place(rounds, columns):
+    rng = np.random.default_rng(rounds)
+    (series, weights), values = rng.normal(size=(2, rounds)), rng.normal(size=(rounds, 2, columns))
+    expected = np.tril(linalg.toeplitz(series)) @ values[:, 0] + weights[:, None] * values[:, 1]
+    out = values.reshape(-1, columns)[:rounds]
+    causal_filter(series)(values, weights, out)
+    assert_allclose(out, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(

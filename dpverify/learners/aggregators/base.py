@@ -32,6 +32,7 @@ LAWS: dict[Law, tuple[Sampler, float]] = {  # the sampler, and the norm that it 
 }
 SECURE_LAWS: tuple[Law, ...] = ("laplace", "gaussian")  # those with an exact discrete sampler
 Paying: TypeAlias = Callable[[float], "NoisePlan"]  # fresh noise that pays for so many uses
+Premix: TypeAlias = Callable[[Floats], Floats]  # overwrites two vectors a round with their noise
 
 
 class Aggregator(ABC):
@@ -45,8 +46,8 @@ class Aggregator(ABC):
     centres = False  # where plays ignore a shift common to all experts, it does not pay for one
     restarts = True  # it can be calibrated afresh for each epoch
     most_cells = most_padded_cells = math.inf  # rounds x dim
-    # If set, turns all of a run's draws, two vectors a round, into its noise before it starts.
-    premix: Callable[[Floats, bool], Floats] | None = None
+    # If set, all of a run's noise is made before it starts. It takes the rounds, and `padded`.
+    premix: Callable[[int, bool], Premix] | None = None
 
     @abstractmethod
     def calibrate(self, sums: int, law: Law, paying: Paying) -> "NoisePlan":
@@ -82,7 +83,7 @@ class NoisePlan:
         return self.aggregator.name if self.aggregator else None
 
     @property
-    def premix(self) -> Callable[[Floats, bool], Floats] | None:
+    def premix(self) -> Callable[[int, bool], Premix] | None:
         return self.aggregator.premix if self.aggregator else None
 
     @property

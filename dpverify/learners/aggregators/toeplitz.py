@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpverify.learners.aggregators.base import Aggregator, NoisePlan, Paying
+from dpverify.learners.aggregators.base import Aggregator, NoisePlan, Paying, Premix
 from dpverify_audits.arrays import Floats
 from dpverify_audits.interfaces import Law
-
-_DIRECT_ROUNDS = 2048  # up to here a matrix product is quick, and exactly causal
+from dpverify_kernels.convolution import causal_filter
 
 
 def _root_series(length: int) -> Floats:
@@ -23,28 +22,19 @@ def root_norm(length: int) -> float:
     return float(np.square(_root_series(head)).sum() + tail)
 
 
-def toeplitz_noise(draws: Floats, padded: bool) -> Floats:
-    """Turn two normal vectors a round into each round's noise: one correlated, one to pad."""
-    rounds = len(draws) // 2
+def toeplitz_premix(rounds: int, padded: bool) -> Premix:
+    """Of each round's two normal vectors, the first is filtered and the second pads."""
     series = _root_series(rounds - 1)
-    noise = np.zeros((rounds, draws[0].size))
-    correlated = draws[2::2].reshape(rounds - 1, noise.shape[1])
-    if rounds <= _DIRECT_ROUNDS:
-        from scipy.linalg import toeplitz
+    reached = np.concatenate([[0.0], np.cumsum(series**2)])
+    padding, apply = np.sqrt(max(1.0, reached[-1]) - reached) * padded, causal_filter(series)
 
-        noise[1:] = np.tril(toeplitz(series)) @ correlated
-    else:
-        from scipy.signal import fftconvolve
+    def mix(draws: Floats) -> Floats:
+        rows = draws.reshape(2 * rounds, -1)
+        rows[0] = padding[0] * rows[1]
+        apply(rows[2:].reshape(rounds - 1, 2, rows.shape[1]), padding[1:], rows[1:rounds])
+        return draws[:rounds]
 
-        for column in range(0, noise.shape[1], 8):  # a few at a time, to bound the scratch memory
-            part = correlated[:, column : column + 8]
-            mixed = fftconvolve(part, series[:, None], axes=0)
-            noise[1:, column : column + 8] = mixed[: rounds - 1]
-    if padded:
-        reached = np.concatenate([[0.0], np.cumsum(series**2)])
-        missing = max(1.0, reached[-1]) - reached
-        noise += np.sqrt(missing)[:, None] * draws[1::2].reshape(noise.shape)
-    return noise.reshape(rounds, *draws.shape[1:])
+    return mix
 
 
 class Toeplitz(Aggregator):
@@ -57,7 +47,7 @@ class Toeplitz(Aggregator):
     name = "toeplitz"
     summary = "the Toeplitz square root; needs delta, and memory linear in the rounds"
     laws, restarts, most_cells = ("gaussian",), False, 1 << 25
-    premix = staticmethod(toeplitz_noise)
+    premix = staticmethod(toeplitz_premix)
 
     def calibrate(self, sums: int, law: Law, paying: Paying) -> NoisePlan:
         norm = root_norm(sums)
