@@ -3,7 +3,7 @@
 import math
 
 from dpverify_kernels.block import fill
-from dpverify_kernels.elementary import exp, larger, smaller
+from dpverify_kernels.elementary import LOG2_E, exp2, larger, smaller
 from dpverify_kernels.jit import Floats, flat, helper, kernel
 
 
@@ -25,12 +25,12 @@ def sum_squares(values: Floats, out: Floats) -> None:
 @kernel
 def softmax(sums: Floats, rate: float, work: Floats, out: Floats) -> None:
     """out is proportional to exp(-rate * sums). Subtracting the least sum prevents overflow."""
-    dim, lanes = sums.shape
+    (dim, lanes), rate = sums.shape, rate * LOG2_E
     if dim == 2:  # the leader's weight is 1, so one exponential serves
         first, second, out_first, out_second = sums[0], sums[1], out[0], out[1]
         for lane in range(lanes):
             lead = rate * (second[lane] - first[lane])
-            weight = exp(-abs(lead))
+            weight = exp2(-abs(lead))
             share = 1 / (1 + weight)
             out_first[lane] = share if lead > 0 else weight * share
             out_second[lane] = weight * share if lead > 0 else share
@@ -45,14 +45,14 @@ def softmax(sums: Floats, rate: float, work: Floats, out: Floats) -> None:
     if lanes == 1:  # a stream, whose loop over the experts is the one to vectorise
         lone, weights, lowest = flat(sums), flat(out), least[0]
         for i in range(dim):
-            weights[i] = exp(rate * (lowest - lone[i]))
+            weights[i] = exp2(rate * (lowest - lone[i]))
         for i in range(dim):
             total[0] += weights[i]
     else:
         for i in range(dim):
             row, weights = sums[i], out[i]
             for lane in range(lanes):
-                weights[lane] = weight = exp(rate * (least[lane] - row[lane]))
+                weights[lane] = weight = exp2(rate * (least[lane] - row[lane]))
                 total[lane] += weight
     for lane in range(lanes):
         total[lane] = 1 / total[lane]

@@ -79,7 +79,7 @@ def _descend(shape: Floats, store: Floats, place: int, span: int, first: bool, l
         span //= arity
         left = waiting + (arity + 1 + place // span % arity) * dim
         right, gap, waiting = left + dim, 1, waiting + 2 * (arity + 1) * dim
-    return left
+    return int(left)
 
 
 @kernel

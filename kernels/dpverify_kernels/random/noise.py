@@ -23,7 +23,7 @@ from dpverify_kernels.random.bits import (
     unit_interval,
 )
 from dpverify_kernels.random.ziggurat import LAYERS, propose, settle
-from dpverify_kernels.simd import WIDTH, propose_many
+from dpverify_kernels.simd import SCRATCH, WIDTH, propose_many, scratch
 
 _GROUP = 64  # draws whose rejections are gathered in the bits of one word
 
@@ -60,29 +60,50 @@ def next_phase(source: NoiseSource, phases: int) -> int:
     return int(source.cursor[1] % phases)
 
 
+@helper
+def _propose_group(
+    words: Words, table: Floats, weight: float, base: Floats, out: Floats, start: int, stop: int
+) -> int:
+    """Add the draws that are plainly under the curve, and return a bit for each of the others."""
+    missed = 0
+    if stop - start == _GROUP:
+        for k in range(0, _GROUP, WIDTH):
+            missed |= propose_many(words, table, LAYERS - 1, weight, base, out, start + k) << k
+        return missed
+    for i in range(start, stop):
+        z, inside = propose(words[i], table)
+        out[i] = base[i] + weight * (z if inside else 0.0)
+        missed |= (not inside) << i - start
+    return missed
+
+
 @kernel
 def add_ziggurat(source: NoiseSource, law: int, weight: float, base: Floats, out: Floats) -> None:
-    """Draws from one of the source's tables. They do not depend on how the cells are grouped."""
-    state, table = source.state, source.tables[law]
-    done = 0
+    """Draws from one of the source's tables. They do not depend on how the cells are grouped.
+
+    The rare draws that need settling are listed, two at a time and without a branch that the
+    processor could guess wrongly, and are finished together.
+    """
+    state, table, cells = source.state, source.tables[law], flat(out)
+    places, begun = scratch().view(np.int64), scratch().view(np.uint64)
+    done = waiting = 0
     while done < out.size:
         first, count = take(state, out.size - done)
-        words, before, after = state[first:], flat(base)[done:], flat(out)[done:]
-        whole = count - count % _GROUP
-        for group in range(0, whole, _GROUP):
-            missed = 0
-            for k in range(0, _GROUP, WIDTH):
-                bits = propose_many(words, table, LAYERS - 1, weight, before, after, group + k)
-                missed |= bits << k
-            while missed:
-                i = group + trailing_zeros(missed)
-                after[i] += weight * settle(words[i], law, source.tables, state)
-                missed &= missed - 1
-        for i in range(whole, count):
-            z, inside = propose(words[i], table)
-            if not inside:
-                z = settle(words[i], law, source.tables, state)
-            after[i] = before[i] + weight * z
+        words, before, after = state[first:], flat(base)[done:], cells[done:]
+        for start in range(0, count, _GROUP):
+            stop = min(count, start + _GROUP)
+            missed = _propose_group(words, table, weight, before, after, start, stop)
+            while True:
+                for _ in range(2):
+                    i, at = start + trailing_zeros(missed) % _GROUP, np.uint64(waiting)
+                    places[at], begun[at] = done + i, words[np.uint64(i)]
+                    waiting, missed = waiting + (missed != 0), missed & missed - 1
+                if not missed:
+                    break
+            if waiting > SCRATCH - _GROUP - 2 or done + stop == out.size:
+                for k in range(waiting):
+                    cells[places[k]] += weight * settle(begun[k], law, source.tables, state)
+                waiting = 0
         done += count
 
 

@@ -19,7 +19,7 @@ from dpverify_kernels.random.bits import next_word, signed_interval, unit_interv
 
 LAYERS = 1024  # chosen by the low 10 bits of a word; the other 54 place the point
 MOST_TERMS = 32
-EDGES, HEIGHTS, POLYNOMIAL = 0, 1, 2  # the rows of a table
+EDGES, HEIGHTS, POLYNOMIAL, SLACK = range(4)  # the rows of a table
 
 
 @helper
@@ -57,9 +57,24 @@ def _stack_layers(start: float, terms: int, table: Floats) -> bool:
     return False
 
 
+@kernel
+def _measure_slack(terms: int, table: Floats) -> None:
+    """How far the curve can lie from the diagonal of each layer's overhang, in the layer's heights.
+
+    So short an arc is all but a cubic, whose largest value nine points find within a tenth.
+    """
+    for layer in range(1, LAYERS):
+        outer, inner = table[EDGES, layer], table[EDGES, layer + 1]
+        low, high = table[HEIGHTS, layer], table[HEIGHTS, layer + 1]
+        for eighths in range(9):
+            height = math.exp(_log_density(outer + (inner - outer) * eighths / 8, terms, table)[0])
+            gap = abs((height - low) / (high - low) - eighths / 8)
+            table[SLACK, layer] = max(table[SLACK, layer], 2 * gap + 1e-9)
+
+
 @cache
 def _table(terms: int) -> Floats:
-    table = np.zeros((3, LAYERS + 1))
+    table = np.zeros((4, LAYERS + 1))
     j = np.arange(max(terms - 1, 0))
     ratios = 2 * (terms - 1 - j) / ((j + 1) * (2 * terms - 2 - j))
     table[POLYNOMIAL, : j.size + 1] = np.cumprod([1.0, *ratios])
@@ -68,6 +83,7 @@ def _table(terms: int) -> Floats:
         middle = (low + high) / 2
         low, high = (middle, high) if _stack_layers(middle, terms, table) else (low, middle)
     _stack_layers(low, terms, table)
+    _measure_slack(terms, table)
     return table
 
 
@@ -96,6 +112,17 @@ def propose(word: np.uint64, table: Floats) -> tuple[float, bool]:
     return z, abs(z) < table[EDGES, layer + 1]
 
 
+@helper
+def _is_under(x: float, u: float, layer: int, terms: int, table: Floats) -> bool:
+    """Whether the curve at x passes above the share u of the layer. The diagonal mostly tells."""
+    width = table[EDGES, layer] - table[EDGES, layer + 1]
+    below = table[EDGES, layer] - x - u * width
+    if abs(below) > table[SLACK, layer] * width:
+        return bool(below > 0)
+    low, high = table[HEIGHTS, layer], table[HEIGHTS, layer + 1]
+    return math.log(low + u * (high - low)) < _log_density(x, terms, table)[0]
+
+
 @kernel
 def settle(word: np.uint64, terms: int, all_tables: Floats, state: Words) -> float:
     """Finish the draw that `word` began, taking further words as needed."""
@@ -104,7 +131,7 @@ def settle(word: np.uint64, terms: int, all_tables: Floats, state: Words) -> flo
         z, inside = propose(word, table)
         if inside:
             return z
-        layer = np.int64(word) & (LAYERS - 1)
+        layer = int(np.int64(word)) & (LAYERS - 1)
         u = unit_interval(next_word(state))
         if layer == 0:
             start = table[EDGES, 1]
@@ -113,10 +140,8 @@ def settle(word: np.uint64, terms: int, all_tables: Floats, state: Words) -> flo
             x = start - fall / slope
             if u < math.exp(_log_density(x, terms, table)[0] - height + fall):
                 return math.copysign(x, z)
-        else:
-            low, high = table[HEIGHTS, layer], table[HEIGHTS, layer + 1]
-            if math.log(low + u * (high - low)) < _log_density(abs(z), terms, table)[0]:
-                return z
+        elif _is_under(abs(z), u, layer, terms, table):
+            return z
         word = next_word(state)
 
 
