@@ -1,6 +1,7 @@
 """The command line. A command's module declares its flags, and imports heavy code only to run."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -77,8 +78,16 @@ def console() -> int:
     if sys.argv[1] in _RUN_USERS_CODE and hasattr(os, "fork"):
         from dpverify.cli.supervisor import supervise
 
-        return supervise(lambda: _run(args))
-    return _run(args)
+        return supervise(lambda: _run_and_end(args))
+    return _run_and_end(args)
+
+
+def _run_and_end(args: argparse.Namespace) -> int:
+    """Collections would walk through every imported library: often at first, and again at exit."""
+    gc.set_threshold(50_000)
+    status = _run(args)
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -35,8 +35,21 @@ def test_a_wrong_limit_from_the_library_is_not_believed(monkeypatch):
         return (0.9, 1e-9) if count == 50 else real(count, *rest, **keywords)
 
     monkeypatch.setattr(proportion, "proportion_confint", faulty)
-    assert lower_limit(50, 200, 0.01) == pytest.approx(stats.beta.ppf(0.01, 49, 152), rel=1e-4)
-    assert upper_limit(50, 200, 0.01) == pytest.approx(stats.beta.ppf(0.99, 52, 149), rel=1e-4)
+    level, cap = Level(0.02, independent=False), stats.beta.ppf(0.99, 52, 149)
+    for hits, floor in ((190, stats.beta.ppf(0.01, 190, 11)), (195, stats.beta.ppf(0.01, 195, 6))):
+        assert level.certified(PureDP(0.5), (hits, 50), 200) == pytest.approx(
+            math.log(floor / cap), rel=1e-4
+        )
+    assert level.certified(ONE, (50, 1), 200) == pytest.approx(
+        math.log(stats.beta.ppf(0.01, 49, 152) / stats.beta.ppf(0.99, 2, 199)), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("trials", [40, 1000, 10**6, 10**9])
+def test_a_bound_is_the_same_from_either_library(trials):
+    for hits in np.random.default_rng(0).integers(trials + 1, size=(20, 2)).tolist():
+        quick = Level(0.05).bound(PureDP(0), tuple(hits), trials)
+        assert Level(0.05).certified(PureDP(0), tuple(hits), trials) == pytest.approx(quick, 1e-9)
 
 
 @pytest.mark.parametrize("claim", [ONE, ApproxDP(1, 0.1), GaussianDP(1), ZCDP(1)], ids=str)
@@ -99,7 +112,7 @@ def test_whole_audits_keep_their_level():
 
 
 def test_the_false_alarm_check_fails_on_a_bound_with_no_margin(monkeypatch):
-    monkeypatch.setattr(bounds, "lower_limit", lambda hits, trials, alpha: hits / trials)
-    monkeypatch.setattr(bounds, "upper_limit", lambda hits, trials, alpha: hits / trials)
+    monkeypatch.setattr(bounds, "lower_limit", lambda hits, trials, *_: hits / trials)
+    monkeypatch.setattr(bounds, "upper_limit", lambda hits, trials, *_: hits / trials)
     case = false_alarms.CASES["randomized response"]
     assert false_alarms.count_alarms(case, 30, 0.95) > false_alarms.allowed(30, 0.95)

@@ -2,7 +2,8 @@
 
 import math
 
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 
 def gaussian_delta(mu: float, epsilon: float) -> float:
@@ -21,7 +22,9 @@ def gaussian_epsilon(mu: float, delta: float) -> float:
     if gaussian_delta(mu, 0.0) <= delta:
         return 0.0
     high = mu * (mu / 2 - special.ndtri(delta)) + 1
-    return float(optimize.brentq(lambda e: gaussian_delta(mu, e) - delta, 0, high, xtol=1e-14))
+    return float(
+        scipy.optimize.brentq(lambda e: gaussian_delta(mu, e) - delta, 0, high, xtol=1e-14)
+    )
 
 
 def gaussian_mu(epsilon: float, delta: float) -> float:
@@ -31,4 +34,6 @@ def gaussian_mu(epsilon: float, delta: float) -> float:
     high = 1.0
     while gaussian_delta(high, epsilon) < delta:
         high *= 2
-    return float(optimize.brentq(lambda m: gaussian_delta(m, epsilon) - delta, 0, high, xtol=1e-15))
+    return float(
+        scipy.optimize.brentq(lambda m: gaussian_delta(m, epsilon) - delta, 0, high, xtol=1e-15)
+    )

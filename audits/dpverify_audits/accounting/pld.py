@@ -14,7 +14,8 @@ from functools import lru_cache, reduce
 from typing import Literal
 
 import numpy as np
-from scipy import fft, optimize, special
+import scipy
+from scipy import special
 
 from dpverify_audits.arrays import Floats
 
@@ -113,9 +114,9 @@ class _Bins:
 
     def compose(self, other: "_Bins", width: float) -> "_Bins":
         size = len(self.losses) + len(other.losses) - 1
-        padded = fft.next_fast_len(size, real=True)
-        spectrum = fft.rfft(self.masses, padded) * fft.rfft(other.masses, padded)
-        masses = fft.irfft(spectrum, padded)[:, :size]
+        padded = scipy.fft.next_fast_len(size, real=True)
+        spectrum = scipy.fft.rfft(self.masses, padded) * scipy.fft.rfft(other.masses, padded)
+        masses = scipy.fft.irfft(spectrum, padded)[:, :size]
         first = int((masses[0].cumsum() > _NEGLIGIBLE).argmax())
         last = size - int((masses[0, ::-1].cumsum() > _NEGLIGIBLE).argmax())
         losses = self.losses[0] + other.losses[0] + width * np.arange(first, last)
@@ -193,7 +194,7 @@ def _best_tilt(parts: list[_Bins], counts: list[int], delta: float) -> float:
         return (moment - math.log(delta) - math.log1p(tilt)) / tilt - math.log1p(1 / tilt)
 
     limits = (-7, -math.log(parts[0].losses[1] - parts[0].losses[0]))
-    return math.exp(optimize.minimize_scalar(bound, bounds=limits, options={"xatol": 0.1}).x)
+    return math.exp(scipy.optimize.minimize_scalar(bound, bounds=limits, options={"xatol": 0.1}).x)
 
 
 def epsilon_bound(releases: Sequence[Release], delta: float, upper: bool) -> float:

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+import scipy
+from scipy import linalg, sparse
 
 from dpverify_audits.alignment.taped import NoVerdict, TapeLaw
 from dpverify_audits.arrays import Floats, Ints
@@ -140,7 +141,9 @@ class Component:
             "dual_feasibility_tolerance": 1e-9,
             "time_limit": 60,
         }
-        result = optimize.linprog(prices, A_eq=equations, b_eq=wanted, options=options, **limits)
+        result = scipy.optimize.linprog(
+            prices, A_eq=equations, b_eq=wanted, options=options, **limits
+        )
         if not result.success:
             raise NoVerdict("the linear program for the least shift was not solved")
         return result.x[:cells] - result.x[cells : 2 * cells], result.eqlin.marginals

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from dpverify_audits.accounting.shifts import Shift
 from dpverify_audits.alignment.aligner import Aligned
@@ -150,7 +150,7 @@ def excess(shift: Shift, claim: Claim, upper: bool = True) -> float:
     far = step = 0.5 if gap(0) > 0 else -0.5
     while (gap(far) > 0) == (step > 0):
         far *= 2
-    return math.exp(optimize.brentq(gap, 0, far, xtol=1e-5))
+    return math.exp(scipy.optimize.brentq(gap, 0, far, xtol=1e-5))
 
 
 def _shares_by_line(verdict: Judgement, claim: Claim) -> dict[str, float]:

@@ -1,44 +1,56 @@
 """From the counts of one event to a lower bound on the privacy loss."""
 
 from bisect import bisect
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
+from scipy import special
 
 from dpverify_audits.claims import Claim, PureDP
 
 MOST_TRIALS = 10**15
 BANDS = 5
 ROOM = 1 - 1e-5  # asking for slightly less than alpha leaves room for rounding in the inverse
+Source: TypeAlias = Callable[[int, int, float, bool], float]
 
 
-def lower_limit(hits: int, trials: int, alpha: float) -> float:
+def _from_scipy(hits: int, trials: int, alpha: float, upper: bool) -> float:
+    if upper:
+        return float(special.betainccinv(hits + 1, trials - hits, alpha))
+    return float(special.betaincinv(hits, trials - hits + 1, alpha))
+
+
+def _from_statsmodels(hits: int, trials: int, alpha: float, upper: bool) -> float:
+    """The same limit. Importing it takes longer than all the rest of a small audit."""
+    from statsmodels.stats.proportion import proportion_confint
+
+    return float(proportion_confint(hits, trials, 2 * alpha, method="beta")[upper])
+
+
+def lower_limit(hits: int, trials: int, alpha: float, source: Source = _from_scipy) -> float:
     """The Clopper-Pearson limit that exceeds the true chance with probability at most `alpha`."""
-    return _limit(hits, trials, alpha, upper=False)
+    return _limit(hits, trials, alpha, False, source)
 
 
-def upper_limit(hits: int, trials: int, alpha: float) -> float:
+def upper_limit(hits: int, trials: int, alpha: float, source: Source = _from_scipy) -> float:
     """The Clopper-Pearson limit that the true chance exceeds with probability at most `alpha`."""
-    return _limit(hits, trials, alpha, upper=True)
+    return _limit(hits, trials, alpha, True, source)
 
 
 @lru_cache(maxsize=256)
-def _limit(hits: int, trials: int, alpha: float, upper: bool) -> float:
-    from scipy.stats import binom
-    from statsmodels.stats.proportion import proportion_confint
-
+def _limit(hits: int, trials: int, alpha: float, upper: bool, source: Source) -> float:
     # scipy's inverse of the beta law is wrong at some counts (999 and 1000 of 10^9), so each limit
     # is checked against the binomial tail. A count further out gives a looser, valid limit.
-    step = 1 if upper else -1
+    step, tail = (1, special.betaincc) if upper else (-1, special.betainc)
     count = hits
     while count < trials if upper else count > 0:
-        limits = proportion_confint(count, trials, 2 * alpha * ROOM, method="beta")
-        limit = float(limits[upper])
+        limit = source(count, trials, alpha * ROOM, upper)
         for p in (limit, float(np.nextafter(limit, float(upper)))):
-            tail = binom.cdf(count, trials, p) if upper else binom.sf(count - 1, trials, p)
-            if alpha / 2 <= tail <= alpha:
+            if alpha / 2 <= tail(count + upper, trials - count + (not upper), p) <= alpha:
                 return p
         count += step
         step *= 2
@@ -73,11 +85,18 @@ class Level:
         share = self.alpha / 2 / BANDS
         return [(min(0.5, share / (high - low)), min(0.5, low)) for low, high in pairwise(edges)]
 
-    def bound(self, claim: Claim, hits: tuple[int, int], trials: int) -> float:
-        """The certified loss in the claim's unit, from the likelier side's hits and the other's."""
-        floors = [lower_limit(hits[0], trials, level) for level, _ in self.splits()]
-        caps = [upper_limit(hits[1], trials, level) for _, level in self.splits()]
+    def bound(
+        self, claim: Claim, hits: tuple[int, int], trials: int, source: Source = _from_scipy
+    ) -> float:
+        """A floor under the loss in the claim's unit, from the hits on the likelier side first."""
+        floors = [lower_limit(hits[0], trials, level, source) for level, _ in self.splits()]
+        caps = [upper_limit(hits[1], trials, level, source) for _, level in self.splits()]
         return max(0.0, float(claim.loss(floors, caps).min()))
+
+    def certified(self, claim: Claim, hits: tuple[int, int], trials: int) -> float:
+        """The bound to report. One that refutes the claim is computed again, by statsmodels."""
+        found = self.bound(claim, hits, trials)
+        return self.bound(claim, hits, trials, _from_statsmodels) if found > claim.size else found
 
     def ceiling(self, claim: Claim, trials: int) -> float:
         """The bound that perfect separation would give."""

@@ -245,7 +245,6 @@ def open_budget(
     independent: bool = True,
 ) -> Iterator[Budget]:
     """Start or resume an audit of these pairs."""
-    bounds.lower_limit(1, 2, 0.1)  # imports statsmodels now, before the clock starts
     options = ("seed", "confidence", "trials", "float_bits", "stop_early")
     audit = {"claim": claim.keywords()} | {name: getattr(settings, name) for name in options}
     audit["timed"] = settings.seconds is not None  # a resume may be given more time, or less

@@ -137,7 +137,7 @@ def _count(budget: Budget, source: Experiment, plan: Certificate) -> SamplingFin
 
     hits = _hits(test, counts[0])
     whole, level = from_histogram(counts[0], level), for_event(level)
-    by_event, unit = level.bound(claim, hits, trials), bounds.in_epsilon(claim)
+    by_event, unit = level.certified(claim, hits, trials), bounds.in_epsilon(claim)
     lower = max(by_event, whole)
     if whole > by_event:
         budget.notes.append("the bound rests on the whole histogram of the event's score")
@@ -216,7 +216,7 @@ def _low_bits_line(
         return None
     unit, size = claim.unit, claim.size
     hits = _hits(low_bits, counts[-1])
-    lower = level.bound(claim, hits, trials)
+    lower = level.certified(claim, hits, trials)
     # Low bits echo an ordinary leak too, so they are blamed only where they show more than it.
     ordinary = level.bound(claim, _hits(test, counts[0]), trials)
     if lower <= size or (low_bits != test and lower <= ordinary):

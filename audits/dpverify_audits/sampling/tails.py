@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from dpverify_audits.arrays import Floats, Ints
 from dpverify_audits.claims import Claim
@@ -49,7 +50,7 @@ def bound(claim: Claim, hits: tuple[float, float], rounds: int, alpha: float) ->
             so_few = max(so_few, special.betaincc(losses + 1, rounds - losses, mean / rounds))
         return -mean - 2 * math.log(so_few / level)
 
-    most = -optimize.minimize_scalar(with_doubles, bounds=(0, singles)).fun
+    most = -scipy.optimize.minimize_scalar(with_doubles, bounds=(0, singles)).fun
     cap = max(singles, most, -with_doubles(0)) + 1e-4
     return max(0.0, float(claim.loss(floor / (2 * rounds), cap / (2 * rounds))))
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from dpverify_audits.claims import Claim
 from dpverify_audits.sampling.betting.bets import bets_for
@@ -82,7 +82,10 @@ class Game:
         for _ in range(20):
             if self._surplus(found, found) <= 0 or self._surplus(LARGEST, found) >= 0:
                 break
-            size = optimize.brentq(self._surplus, found, LARGEST, args=(found,), xtol=1e-9) - 1e-8
+            size = (
+                scipy.optimize.brentq(self._surplus, found, LARGEST, args=(found,), xtol=1e-9)
+                - 1e-8
+            )
             found, gained = max(found, size), size - found
             if gained < 1e-6 or not (self.claim.epsilon_delta or (0, 0))[1]:
                 break

@@ -194,7 +194,7 @@ def _held_to_all_rows(
     blocks = Sample(0, 0, 0, rows, source.chunk, paired=False).blocks()
     counts = np.sum([count(block)[0][0] for block in blocks], axis=0)
     hits = Cut(event.low, event.high, int(event.likelier == "b")).hits(counts)
-    lower, unit = level.bound(claim, hits, rows), in_epsilon(claim)
+    lower, unit = level.certified(claim, hits, rows), in_epsilon(claim)
     if claim.orders and rows >= FEWEST_RATIO_RUNS:
         _, whole = best_ratios(np.array([counts, counts]), claim, rows, level, caution=0)
         lower = max(lower, whole)
