@@ -131,6 +131,7 @@ class Mechanism:
     """The thing audited, as what can be done with it. A method takes the best that it finds."""
 
     function: Callable[..., Any] | None = None  # Python code
+    compiled: Any = None  # a `Function` that Numba compiled from that, to be sampled in its place
     scorer: Callable[[Pair], Scorer] | None = None  # compiled code that counts its own trials
     programs: Callable[[Pair], Iterable[Program]] | None = None  # compiled code that takes a tape
     plays: Callable[[Any], Plays] | None = None  # compiled code that publishes what it samples

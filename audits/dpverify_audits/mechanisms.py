@@ -2,16 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dpverify_audits.arrays import Floats
 from dpverify_audits.errors import InputError
+from dpverify_audits.runtime import runner
 from dpverify_audits.runtime.guards import WATCHDOG
+from dpverify_audits.runtime.outputs import NUMBERS, flatten
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+Result = TypeVar("Result")
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter] | None:
@@ -34,8 +38,20 @@ def _jax_key(rng: Any) -> Any:
     return random.wrap_key_data(words, impl="threefry2x32")
 
 
+def unwrapped(code: Any) -> Any:
+    """The user's own function, object or class, without dpverify's wrapper."""
+    return (
+        getattr(code, "__wrapped__", code)
+        if type(code).__module__.startswith("dpverify.")
+        else code
+    )
+
+
 class Function:
     """A user's callable: `function(data)`, which may also take `rng`, a JAX `key` and `size`."""
+
+    is_compiled = False  # by Numba, so that `many` is one compiled loop
+    is_reentrant = False  # several threads may run it at once
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -61,24 +77,57 @@ class Function:
                 "may take `rng`, `key` and `size` by name; give any other parameter a default"
             ) from None
 
-    def call(self, data: Any, rng: Any, size: int | None = None) -> Any:
-        """Run once, or `size` times if the function takes `size`. The data is not copied."""
+    def keywords(self, rng: Any, size: int | None) -> dict[str, Any]:
         keywords = {"rng": rng} if self.takes_rng else {}
         if self._needs_key:
             keywords["key"] = _jax_key(rng)
         if self.takes_size and (size is not None or self._needs_size):
             keywords["size"] = size
-        return self.function(data, **keywords)
+        return keywords
+
+    def call(self, data: Any, rng: Any, size: int | None = None) -> Any:
+        """Run once, or `size` times if the function takes `size`. The data is not copied."""
+        return self.function(data, **self.keywords(rng, size))
+
+    def many(self, data: Any, rng: Any, runs: int, failed: Callable[[BaseException], Any]) -> Any:
+        """What it returns in each run, for `tabulate`, or what `failed` makes of its exception."""
+        fresh = self.copier(data)
+
+        def single() -> Any:
+            output = self.call(fresh(), rng)
+            # Flatten at once, in case the next call writes to the same object.
+            return output if type(output) in NUMBERS else flatten(output)
+
+        return runner.repeat(single, runs, failed)
+
+    def copier(self, data: Any) -> Callable[[], Any]:
+        """What gives `call` an input that it may write to."""
+        return runner.copier(data)
+
+    def guarded(self, work: Callable[[], Result], limit: float, *inputs: Any) -> Result:
+        """Do `work`, which runs it on these inputs. No call may take over `limit` seconds."""
+        return runner.run_code(work, limit)
+
+    def seeded(self, seeds: np.random.SeedSequence) -> np.random.Generator:
+        """Inside `guarded`: its `rng`, with any global generators that it can reach seeded too."""
+        return runner.seed_generators(seeds)
+
+    @property
+    def source(self) -> Callable[..., Any]:
+        """The same mechanism in Python, whose draws can be intercepted."""
+        return self.function
 
     @property
     def code(self) -> Any:
         """The user's own function, object or class, without dpverify's wrappers."""
-        code = self.function.cls if isinstance(self.function, LearnerPlays) else self.function
-        return code.__wrapped__ if type(code).__module__.startswith("dpverify.") else code  # type: ignore[attr-defined]
+        code = self.function
+        return unwrapped(code.cls if isinstance(code, LearnerPlays) else code)
 
 
 class LearnerPlays:
     """A learner class as a function from (losses, rng) to its plays, one row a round."""
+
+    is_compiled = is_reentrant = False  # as for a `Function`
 
     def __init__(
         self, cls: Callable[..., Any], epsilon: float, delta: float = 0.0, bandit: bool = False
@@ -107,10 +156,33 @@ class LearnerPlays:
         losses = np.array(losses, dtype=float)
         return self.play(self.start(len(losses), losses.shape[1], rng), losses)
 
-    def start(self, rounds: int, dim: int, rng: Any) -> Any:
+    def settings(self, rounds: int, dim: int, rng: Any) -> dict[str, Any]:
         offered = {"rounds": rounds, "dim": dim, "rng": rng}
         offered |= {"epsilon": self.epsilon, "delta": self.delta}
-        return self.cls(**{name: offered[name] for name in self._taken})
+        return {name: offered[name] for name in self._taken}
+
+    def start(self, rounds: int, dim: int, rng: Any) -> Any:
+        learner = self.cls(**self.settings(rounds, dim, rng))
+        if not all(callable(getattr(learner, name, None)) for name in ("predict", "update")):
+            raise InputError(
+                f"the factory returned {learner!r:.60}; it must return a learner, which has "
+                "predict() and update(loss)"
+            )
+        return learner
+
+    def runs(
+        self, losses: Floats, seed: np.random.SeedSequence, plays: Floats,
+        failed: Callable[[BaseException], Any],
+    ) -> Any:  # fmt: skip
+        """Write a run's plays in each row of `plays`, and return the last learner."""
+
+        def work(rng: np.random.Generator) -> Any:
+            for row in plays:
+                learner = self.start(len(losses), losses.shape[1], rng)
+                row[:] = self.play(learner, np.array(losses))
+            return learner
+
+        return runner.once(work, seed, failed)
 
     def play(self, learner: Any, losses: Floats) -> Floats:
         plays = np.zeros(losses.shape)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -15,6 +16,8 @@ from dpverify_audits.claims import Claim
 from dpverify_audits.errors import BudgetError, CheckpointError, InputError
 from dpverify_audits.findings import Event, Finding, Pair
 from dpverify_audits.interfaces import Mechanism, Method, Neighbours, Pricer, Searchable, Settings
+from dpverify_audits.jitted import compiled_function, is_jitted
+from dpverify_audits.jitted.agreement import disagreement
 from dpverify_audits.mechanisms import Function
 from dpverify_audits.neighbours import Given
 from dpverify_audits.pairs.search import PairSearch
@@ -32,6 +35,10 @@ _SEARCH_SECONDS = 8.0  # unless a time is given
 _BRIEF_SECONDS = 1.5
 _CONFIRMING_SECONDS = 1.0  # for sampling, after a refutation by a law or a slow one
 _EXACT_SHARE = 0.4  # of a time budget that sampling draws on too
+_FROM_SOURCE = (
+    "the exact methods ran the Python source of the compiled code; on the same draws the two gave "
+    "the same outputs, in up to 256 runs on each input"
+)
 
 
 def run_methods(
@@ -42,7 +49,9 @@ def run_methods(
     the notes of the search for a pair."""
     audit = _Audit([each for each in METHODS if each.name in names], mechanism, claim, settings)
     is_searched = isinstance(neighbours, Searchable) and mechanism.function
-    if (audit.exact or is_searched) and mechanism.function and not mechanism.programs:
+    if is_jitted(mechanism.function):
+        audit.take_compiled(next(iter(neighbours.propose())), bool(audit.exact or is_searched))
+    elif (audit.exact or is_searched) and mechanism.function and not mechanism.programs:
         _try_in_a_worker(Function(mechanism.function), neighbours, settings)
     audit.started, notes = monotonic(), []
     if isinstance(neighbours, Searchable) and is_searched:
@@ -54,6 +63,8 @@ def run_methods(
         error = next(iter(audit.refusals.values()))
         others = (f"{name} could not judge: {f.obstacle}" for name, f in audit.findings.items())
         raise type(error)("\n".join([str(error), *others]))
+    if audit.mechanism.compiled and any(each.pairs_tried for each in audit.exact_findings):
+        notes.append(_FROM_SOURCE)
     refusals = [f"{name} gave no result: {error}" for name, error in audit.refusals.items()]
     return audit.findings, refusals, notes
 
@@ -70,6 +81,28 @@ class _Audit:
         self.findings: dict[str, Finding] = {}
         self.refusals: dict[str, InputError] = {}
         self.started = monotonic()
+
+    def take_compiled(self, first: Pair, needs_source: bool) -> None:
+        """Sampling is to run the compiled code. All else runs its source, if the two agree."""
+        compiled = compiled_function(self.mechanism.function, first.a)
+        reason = disagreement(compiled, [first], self.settings.seed) if needs_source else None
+        function = partial(_called, compiled) if reason else compiled.source
+        self.mechanism = replace(
+            self.mechanism, function=function, compiled=compiled, hidden_noise=reason
+        )
+
+    def _for_compiled(self, method: Method, finding: Any, neighbours: Neighbours) -> Any:
+        """An exact finding stands only if the source agrees on every pair that it rests on."""
+        if not (self.mechanism.compiled and method.exact and finding.pairs_tried):
+            return finding
+        pairs = [finding.pair, *islice(neighbours.propose(exact=True), finding.pairs_tried)]
+        pairs = pairs[: 1 if finding.verdict else None]
+        reason = disagreement(self.mechanism.compiled, pairs, self.settings.seed)
+        return method.obstacle(replace(self.mechanism, hidden_noise=reason)) or finding
+
+    @property
+    def exact_findings(self) -> list[Any]:
+        return [self.findings[each.name] for each in self.exact if each.name in self.findings]
 
     def share(self, part: float, default: float) -> float:
         """Seconds: this part of the time budget, if there is one."""
@@ -138,14 +171,18 @@ class _Audit:
         if only_confirms and not (method.exact or seconds or own.trials or self.mechanism.scorer):
             own = replace(own, trials=self.mechanism.default_trials, seconds=_CONFIRMING_SECONDS)
         try:
-            findings[method.name] = method.obstacle(self.mechanism) or method.run(
-                self.mechanism, neighbours, self.claim, own, event
+            findings[method.name] = method.obstacle(self.mechanism) or self._for_compiled(
+                method, method.run(self.mechanism, neighbours, self.claim, own, event), neighbours
             )
         except InputError as error:
             stands = isinstance(error, BudgetError) or self.refutation
             if isinstance(error, CheckpointError) or not stands:
                 raise
             self.refusals[method.name] = error
+
+
+def _called(compiled: Function, data: Any, rng: Any) -> Any:
+    return compiled.call(data, rng, 1)
 
 
 def _run_with_search(audit: _Audit, relation: Searchable[Any]) -> list[str]:

@@ -13,11 +13,11 @@ from dpverify.learners.catalogue import make_spec
 from dpverify.options import rules, shared
 from dpverify.options.base import Option, takes, whole
 from dpverify.regrets.contestants import contestant
-from dpverify.regrets.engine import python_plays, require_legal
+from dpverify.regrets.engine import require_legal, users_chunk, users_plays, users_pool
 from dpverify.subjects.resolve import is_built_in
 from dpverify_audits.arrays import Floats
 from dpverify_audits.errors import InputError
-from dpverify_audits.mechanisms import LearnerPlays
+from dpverify_audits.jitted import learner_plays
 from dpverify_audits.neighbours.losssets import as_numbers
 from dpverify_audits.runtime.pools import open_pool
 from dpverify_audits.runtime.progress import progress
@@ -59,7 +59,7 @@ def simulate(request: SimulateRequest) -> Floats:
         )
     root = SeedSequence(request.seed)
     if not is_built_in(request.learner):
-        return _simulate_python(request, table, root)
+        return _simulate_users(request, table, root)
     rules.unused("a built-in", bandit=request.bandit)
     engine = open_engine(make_spec(request.learner, *sizes, **options))
     engine.calibration.domain.losses.require(table)
@@ -78,17 +78,23 @@ def simulate(request: SimulateRequest) -> Floats:
     return plays
 
 
-def _simulate_python(request: SimulateRequest, table: Floats, root: SeedSequence) -> Floats:
+def _simulate_users(request: SimulateRequest, table: Floats, root: SeedSequence) -> Floats:
     size, count = (len(table), table.shape[1], request.epsilon, request.delta), int(request.trials)
     with chdir("."), progress("simulating", count) as bar:  # users' code may change the folder
         who = contestant(
             request.learner, request.given(shared.LearnerOptions), request.bandit, size
         )
-        code, domain = LearnerPlays(who.cls, *size[2:], request.bandit), who.domain(size[1])
+        code, domain = learner_plays(who.cls, *size[2:], request.bandit), who.domain(size[1])
         domain.losses.require(table)
-        plays = np.empty((count, *table.shape))
-        for trial, run in enumerate(plays):
-            run[:] = python_plays(code, table, child(root, trial))[0]
-            require_legal(run, domain)
-            bar.update(1)
+        plays, chunk = np.empty((count, *table.shape)), users_chunk(code, table)
+
+        def work(first: int) -> int:
+            part = plays[first : first + chunk]
+            users_plays(code, table, child(root, first // chunk), part)
+            require_legal(part, domain)
+            return len(part)
+
+        with open_pool(request.jobs) as pool:
+            for done in users_pool(code, pool).map(work, range(0, count, chunk)):
+                bar.update(done)
     return plays

@@ -65,7 +65,7 @@ def _adaptive_run(
         if uniform:
             return converse(False, lambda out: np.copyto(out, domain.centre), lambda _: None), None
         if code:
-            user, store = declared.start(code, spec.rounds, spec.dim, own), code.store
+            user, store = code.start(spec.rounds, spec.dim, own), code.store
             run = converse(code.bandit, lambda out: store(user.predict(), out), user.update)
             return run, declared.regret_bound(user)
         stream = Learner(spec, seed=int(own.integers(1 << 63)))
@@ -89,7 +89,7 @@ def _oblivious_run(
     if uniform:
         spent, bound = (sums @ domain.centre)[None], None
     elif code:
-        spent, bound = engine.python_run(code, spec, losses, task)
+        spent, bound = engine.users_runs(code, spec, losses, task)
     else:
         spent, bound = engine.kernel_runs(spec, losses, 1, "cpu", task)
     return spent - domain.least_loss(sums), bound
@@ -101,10 +101,12 @@ def measure_afresh(
 ) -> Regrets:  # fmt: skip
     """Play the learner of `spec`, or a user's `code`. Uniform play is run only if `uniform`."""
     is_oblivious, quiet = isinstance(source, Oblivious), pool is HERE
-    in_python = code or not is_oblivious or open_engine(spec).calibration.domain.argmin
+    in_python = not code.is_compiled if code else open_engine(spec).calibration.domain.argmin
+    in_python = in_python or not is_oblivious
     count = trials or (engine.PYTHON_TRIALS if in_python else engine.TRIALS)
     run: Any = _oblivious_run if is_oblivious else _adaptive_run
     pool = HERE if in_python and not pool.remote else pool
+    pool = engine.users_pool(code, pool) if code else pool
 
     def measure(is_uniform: bool) -> tuple[Floats, Floats, float | None]:
         seeds = (child(seed, trial) for trial in range(count))

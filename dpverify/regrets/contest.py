@@ -30,12 +30,12 @@ from dpverify.subjects.losses import size_of, with_actions
 from dpverify.subjects.resolve import is_built_in
 from dpverify_audits.arrays import Floats
 from dpverify_audits.errors import InputError
-from dpverify_audits.mechanisms import LearnerPlays
+from dpverify_audits.jitted import is_jitted, learner_plays
 from dpverify_audits.runtime.pools import Deaths, Pool, open_pool
 
 MOST_ROWS = 1000
-# To confirm an excess, a gate may play this many rounds of Python, or rounds x dim in a kernel.
-_PYTHON_ROUNDS, _KERNEL_CELLS = 1 << 18, 1 << 29
+# To confirm an excess, a gate may play this many rounds of a class, or rounds x dim in a kernel.
+_PYTHON_ROUNDS, _JITTED_ROUNDS, _KERNEL_CELLS = 1 << 18, 1 << 23, 1 << 29
 _FEWEST_RUNS, _MOST_RUNS = 256, 8192
 _PLAIN, _PRIVATE, _FURTHER = 0, 1, 2  # streams of draws
 
@@ -115,7 +115,7 @@ class Contest:
         self, cls: Any, spec: Spec, source: Source, trials: int, stream: int, pool: Pool
     ) -> Regrets:
         request, root = self.request, SeedSequence(self._seed)
-        plays = cls and LearnerPlays(cls, spec.epsilon, spec.delta, request.bandit)
+        plays = cls and learner_plays(cls, spec.epsilon, spec.delta, request.bandit)
         with chdir(self._their_folder):
             if isinstance(source, np.ndarray):
                 seed = child(root, stream)
@@ -139,7 +139,10 @@ class Contest:
                 swing = 1.0 if domain.weights else domain.radius * domain.losses.diameter(2)
                 ends = (-swing * spec.rounds, swing * spec.rounds)
             in_python = who.cls or domain.argmin or isinstance(source, Adaptive)
-            most = (_PYTHON_ROUNDS if in_python else _KERNEL_CELLS // spec.dim) // spec.rounds
+            most = _PYTHON_ROUNDS if in_python else _KERNEL_CELLS // spec.dim
+            if is_jitted(who.cls) and not isinstance(source, Adaptive):
+                most = _JITTED_ROUNDS
+            most //= spec.rounds
             most = max(_FEWEST_RUNS, min(most, _MOST_RUNS), 2 * int(self.request.trials or 0))
             found.append(Runs(partial(self._fresh, who.cls, spec, source), most, *ends))
         return found

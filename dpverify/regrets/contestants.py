@@ -13,7 +13,7 @@ from dpverify.options import rules
 from dpverify.subjects import declared
 from dpverify.subjects.resolve import is_built_in
 from dpverify_audits.errors import InputError
-from dpverify_audits.mechanisms import LearnerPlays
+from dpverify_audits.jitted import learner_plays
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def contestant(
     if alone:
         rules.unused("a learner class", **{k: v for k, v in options.items() if k != "geometry"})
     label, given = learner if isinstance(learner, str) else _label(cls), options.get("geometry")
-    own = declared.decision_set(LearnerPlays(cls, *size[2:]), *size[:2])
+    own = declared.decision_set(learner_plays(cls, *size[2:]), *size[:2])
     geometry = (given or own) if alone else (own or given)
     if geometry in (None, "simplex"):
         return Contestant(label, catalogue.find("exp3" if bandit else "hedge"), {}, cls)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -25,6 +25,7 @@ from dpverify_audits.runtime.workers import HERE
 from dpverify_kernels import sinks
 
 _READINGS = 64
+_LOOP_CELLS = 1 << 18  # trials x rounds x dim in a task of a compiled class
 TRIALS, PYTHON_TRIALS = 256, 32
 Bound: TypeAlias = float | None
 Batch: TypeAlias = tuple[Floats, Bound]  # of runs
@@ -101,21 +102,27 @@ def kernel_runs(
     return out[..., 0], engine.learner.bound
 
 
-def python_plays(code: LearnerPlays, losses: Floats, seed: SeedSequence) -> Batch:
-    """One run's plays, and the bound that the learner declares."""
+def users_plays(code: LearnerPlays, losses: Floats, seed: SeedSequence, plays: Floats) -> Any:
+    """Write a run's plays in each row of `plays`, and return the last learner."""
+    return code.runs(losses, seed, plays, partial(declared.blame, "the learner"))
 
-    def work(rng: np.random.Generator) -> Batch:
-        learner = declared.start(code, len(losses), losses.shape[1], rng)
-        return code.play(learner, np.array(losses)), declared.regret_bound(learner)
 
-    return declared.guarded(work, seed, "the learner")
+def users_chunk(code: LearnerPlays, losses: Floats) -> int:
+    """Trials in one task."""
+    return max(1, _LOOP_CELLS // losses.size) if code.is_compiled else 1
+
+
+def users_pool(code: LearnerPlays, pool: Pool) -> Pool:
+    return pool if pool.remote or code.is_reentrant else HERE
 
 
 def require_legal(plays: Floats, domain: Domain) -> None:
+    """Of one run's plays, or of several runs'."""
+    rows = plays.reshape(-1, domain.dim)
     with np.errstate(all="ignore"):
-        legal = domain.holds(plays)
+        legal = domain.holds(rows)
     if not legal.all():
-        play = plays[(index := int(legal.argmin()))]
+        play, index = rows[legal.argmin()], int(legal.argmin()) % plays.shape[-2]
         problem = "is not finite; fix predict()"
         if np.isfinite(play).all():
             problem = (
@@ -126,13 +133,14 @@ def require_legal(plays: Floats, domain: Domain) -> None:
         raise InputError(f"the learner's play in round {index + 1}, {abbreviate(play)}, {problem}")
 
 
-def python_run(
+def users_runs(
     code: LearnerPlays, spec: Spec, rows: Floats, task: tuple[int, SeedSequence]
 ) -> Batch:
     losses = np.broadcast_to(rows, (spec.rounds, spec.dim))
-    plays, bound = python_plays(code, losses, task[1])
+    plays = np.empty((task[0], *losses.shape))
+    learner = users_plays(code, losses, task[1], plays)
     require_legal(plays, open_engine(spec).calibration.domain)
-    return spent(plays, losses)[None], bound
+    return spent(plays, losses), declared.final_bound(learner)
 
 
 def collect(batches: Iterable[Batch], trials: int, quiet: bool) -> tuple[Floats, Floats, Bound]:
@@ -154,14 +162,15 @@ def measure_regret(
     engine = open_engine(spec, device)
     domain, quiet = engine.calibration.domain, pool is HERE
     rows = losses[:1] if losses.strides[0] == 0 else losses  # a constant sequence travels as a row
-    in_python = bool(code or domain.argmin)
+    in_python = not code.is_compiled if code else bool(domain.argmin)
     trials = trials or (PYTHON_TRIALS if in_python else TRIALS)
     if not code and spec.epsilon == math.inf and not engine.calibration.coins:
         trials = 1  # nothing is random
     lanes = 1 if in_python else engine.lanes(trials)
     chunk = 1 if in_python else engine.chunk(spec.rounds, lanes)
     if code:
-        run, pool = partial(python_run, code, spec, rows), pool if pool.remote else HERE
+        run, pool = partial(users_runs, code, spec, rows), users_pool(code, pool)
+        chunk = users_chunk(code, losses)
     else:
         run = partial(kernel_runs, spec, rows, lanes, device)
         engine.runner(sinks.losses)

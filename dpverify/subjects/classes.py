@@ -16,7 +16,7 @@ from dpverify.subjects.target import Target, claim_of, learner_budget
 from dpverify_audits.errors import InputError
 from dpverify_audits.findings import Pair
 from dpverify_audits.interfaces import Mechanism, Neighbours
-from dpverify_audits.mechanisms import LearnerPlays
+from dpverify_audits.jitted import learner_plays
 from dpverify_audits.neighbours import Given
 from dpverify_audits.neighbours.losssets import LossSet, as_numbers
 from dpverify_audits.neighbours.rounds import Rounds
@@ -58,7 +58,7 @@ def class_target(request: AuditRequest, pair: Pair | None, cls: Any, name: str) 
         return domains.find(geometry, dim).losses if geometry else LossSet(dim)
 
     claim = claim_of(request)
-    plays = LearnerPlays(cls, *learner_budget(claim), request.bandit)
+    plays = learner_plays(cls, *learner_budget(claim), request.bandit)
     size = size_of(request, as_numbers("input a", pair.a, 2) if pair else request.losses)
     geometry = request.geometry or declared.decision_set(plays, *size)
     near, notes = loss_neighbours(

@@ -17,28 +17,15 @@ from dpverify_audits.runtime import runner
 Result = TypeVar("Result")
 
 
+def blame(who: str, error: BaseException) -> NoReturn:
+    frames = runner.users_traceback(error)
+    raise InputError(f"{who} raised an exception; fix it and run again:\n{frames}")
+
+
 def guarded(work: Callable[[Generator], Result], seed: SeedSequence, who: str) -> Result:
     """Do work that calls users' code. Their exception becomes an InputError with its traceback."""
-
-    def failed(error: BaseException) -> NoReturn:
-        frames = runner.users_traceback(error)
-        raise InputError(f"{who} raised an exception; fix it and run again:\n{frames}")
-
-    def once() -> Any:
-        return runner.repeat(partial(work, runner.seed_generators(seed)), 1, failed)[0]
-
-    result: Result = runner.run_code(once, runner.hang_limit(None))
+    result: Result = runner.once(work, seed, partial(blame, who))
     return result
-
-
-def start(code: LearnerPlays, rounds: int, dim: int, rng: Generator) -> Any:
-    learner = code.start(rounds, dim, rng)
-    if not all(callable(getattr(learner, name, None)) for name in ("predict", "update")):
-        raise InputError(
-            f"the factory returned {learner!r:.60}; it must return a learner, which has "
-            "predict() and update(loss)"
-        )
-    return learner
 
 
 def _sets_it_itself(cls: type) -> bool:
@@ -55,11 +42,18 @@ def decision_set(code: LearnerPlays, rounds: int, dim: int) -> str | Geometry | 
     holder = inspect.unwrap(code.cls)
     if not inspect.isclass(holder) or _sets_it_itself(holder):
         who = f"building the learner, with rounds={rounds} and dim={dim},"
-        holder = guarded(partial(start, code, rounds, dim), SeedSequence(0), who)
+        holder = guarded(partial(code.start, rounds, dim), SeedSequence(0), who)
     found = getattr(holder, "decision_set", None)
     holds = found is None or isinstance(found, str | Geometry)
     rules.require(holds, "decision_set", 'be a name, such as "ball", or a Geometry', found)
     return found
+
+
+def final_bound(learner: Any) -> float | None:
+    """That of a learner which has finished its run."""
+    if not hasattr(type(learner), "regret_bound") and not hasattr(learner, "regret_bound"):
+        return None
+    return guarded(lambda rng: regret_bound(learner), SeedSequence(0), "the learner")
 
 
 def regret_bound(learner: Any) -> float | None:

@@ -14,11 +14,11 @@ from dpverify.learners.sequences import sequence
 from dpverify.options import rules, shared
 from dpverify.options.base import Option, number, takes, whole
 from dpverify.regrets.contestants import contestant
-from dpverify.regrets.engine import measure_regret, python_plays
+from dpverify.regrets.engine import measure_regret, users_plays
 from dpverify.regrets.limits import over_their_bounds
 from dpverify.testing.assertions import assert_not_refuted
 from dpverify_audits.arrays import Floats
-from dpverify_audits.mechanisms import LearnerPlays
+from dpverify_audits.jitted import learner_plays
 
 
 class ConformanceRequest(shared.LearnerOptions):
@@ -52,9 +52,11 @@ def check_learner(request: ConformanceRequest) -> None:
 
     def play(table: Floats) -> Floats:
         if who.cls:
-            code = LearnerPlays(who.cls, request.epsilon, request.delta, request.bandit)
-            seeds = [SeedSequence([seed, k]) for k in range(4)]
-            return np.array([python_plays(code, table, each)[0] for each in seeds])
+            code = learner_plays(who.cls, request.epsilon, request.delta, request.bandit)
+            plays = np.empty((4, 1, *table.shape))
+            for k, run in enumerate(plays):
+                users_plays(code, table, SeedSequence([seed, k]), run)
+            return plays[:, 0]
         return simulate(who.built_in, table, trials=8, seed=seed, **budget, **options)
 
     def require(holds: Any, problem: str) -> None:

@@ -41,10 +41,10 @@ class Watchdog:
         return time.monotonic() - self._seen[1] > self.limit
 
     def error(self, frame: FrameType | None) -> InputError:
-        place = "".join(traceback.format_stack(frame, limit=2)) if frame else ""
+        place = "".join([" It was at:\n", *traceback.format_stack(frame, 2)]) if frame else ""
         return InputError(
             f"a call of the mechanism hangs: it had not returned after {self.limit:.3g} s. If it "
-            f"is only slow, give the audit a longer time budget. It was at:\n{place}".rstrip()
+            f"is only slow, give the audit a longer time budget.{place}".rstrip()
         )
 
 
@@ -94,8 +94,8 @@ def _with_alarm(work: Callable[[], Result]) -> Result:
             faulthandler.cancel_dump_traceback_later()
 
 
-def _on_thread(work: Callable[[], Result]) -> Result:
-    """Signals reach only the main thread, so watch from here and abandon a call that hangs."""
+def in_background(work: Callable[[], Result]) -> tuple[Future[Result], threading.Thread]:
+    """Start `work` on a thread that the process will not wait for."""
     future: Future[Result] = Future()
 
     def run() -> None:
@@ -106,6 +106,12 @@ def _on_thread(work: Callable[[], Result]) -> Result:
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
+    return future, thread
+
+
+def _on_thread(work: Callable[[], Result]) -> Result:
+    """Signals reach only the main thread, so watch from here and abandon a call that hangs."""
+    future, thread = in_background(work)
     while not wait([future], TICK).done:
         if WATCHDOG.is_stalled():
             raise WATCHDOG.error(sys._current_frames().get(thread.ident or 0))

@@ -39,6 +39,21 @@ class Outcome(NamedTuple):
     cells: Any
 
 
+class Stack(NamedTuple):
+    """Outputs of one layout."""
+
+    layout: tuple[Entry, ...]
+    cells: Any  # a column for each
+    runs: Any  # which runs made them
+
+
+class Stacks(NamedTuple):
+    """Many runs' outputs. Those in no stack are listed by run."""
+
+    stacks: list[Stack]
+    singles: dict[int, Outcome]
+
+
 def flatten(output: Any, ordered: bool = True) -> Outcome:
     """Unless `ordered`, a mapping's keys are sorted, and a masked cell is None and not NaN."""
     if type(output) is np.ndarray and output.ndim and output.dtype.kind in "biuf":

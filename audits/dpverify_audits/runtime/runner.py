@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dpverify_audits.errors import InputError
+from dpverify_audits.interfaces import NoiseBackend
 from dpverify_audits.noise import loaded_backends
 from dpverify_audits.runtime.guards import WATCHDOG, Hung, watched
 from dpverify_audits.runtime.outputs import NUMBERS
@@ -46,6 +47,15 @@ def run_code(
             return result
 
 
+def quietly(work: Callable[[], Result]) -> Result:
+    """Do work that calls none of users' code, but may warn of it, as a compiler does."""
+    if WATCHDOG.running:  # within `run_code`, whose turn another thread may hold
+        return work()
+    with _turn, silenced() as on_this_thread:
+        result: Result = on_this_thread(work)
+        return result
+
+
 def repeat(call: Callable[[], Any], runs: int, failed: Callable[[BaseException], Any]) -> list[Any]:
     """What `call` returns in each run, or what `failed` makes of its exception."""
     results, watchdog = [], WATCHDOG
@@ -64,13 +74,25 @@ def repeat(call: Callable[[], Any], runs: int, failed: Callable[[BaseException],
     return results
 
 
-def seed_generators(seeds: np.random.SeedSequence) -> np.random.Generator:
+def seed_generators(
+    seeds: np.random.SeedSequence, backends: list[NoiseBackend] | None = None
+) -> np.random.Generator:
     """Return a generator, and seed the global ones that the code may use instead."""
     rng = np.random.default_rng(seeds)
     words = rng.integers(2**32, size=8, dtype=np.uint32)
-    for backend in loaded_backends():
+    for backend in backends or loaded_backends():
         backend.seed(words)
     return rng
+
+
+def once(
+    work: Callable[[np.random.Generator], Any], seeds: np.random.SeedSequence,
+    failed: Callable[[BaseException], Any],
+) -> Any:  # fmt: skip
+    """Do `work`, which calls users' code, with a seeded generator."""
+    return run_code(
+        lambda: repeat(partial(work, seed_generators(seeds)), 1, failed)[0], hang_limit(None)
+    )
 
 
 def users_traceback(error: BaseException) -> str:

@@ -135,7 +135,7 @@ class Snapshot:
 
     def _globals(self, function: FunctionType, keep: bool) -> list[Any]:
         module = sys.modules.get(function.__globals__.get("__name__", ""))
-        names, assigned = _names(function.__code__)
+        names, assigned = names_in(function.__code__)
         found = [function.__globals__.get(name) for name in names]
         if module is None or vars(module) is not function.__globals__:  # as in a doctest
             if keep:
@@ -167,7 +167,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 @cache
-def _names(code: CodeType) -> tuple[set[str], set[str]]:
+def names_in(code: CodeType) -> tuple[set[str], set[str]]:
     """The globals and attributes that this code names, and the globals that it assigns."""
     named = [each for each in _instructions(code) if each.opcode in dis.hasname]
     return {e.argval for e in named}, {e.argval for e in named if e.opname == "STORE_GLOBAL"}

@@ -1,4 +1,4 @@
-"""Where a user's function runs: in this process, in joblib's workers, or on Dask."""
+"""Where a user's function runs: on this thread or on several, in joblib's workers, or on Dask."""
 
 import os
 import signal
@@ -30,9 +30,10 @@ HERE = _Here(lambda work, task: work(task), workers=1)
 
 
 @contextmanager
-def open_workers(settings: Settings, notes: list[str]) -> Iterator[Pool]:
-    if settings.scheduler is not None:
-        with open_pool(None, settings.scheduler, settings.seconds, Deaths(notes)) as pool:
+def open_workers(settings: Settings, notes: list[str], threads: bool = False) -> Iterator[Pool]:
+    """With `threads`, the code is compiled and may use them."""
+    if settings.scheduler is not None or threads:
+        with open_pool(settings.jobs, settings.scheduler, settings.seconds, Deaths(notes)) as pool:
             yield pool
     elif (settings.jobs or 1) == 1:
         yield HERE

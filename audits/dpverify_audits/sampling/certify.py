@@ -216,7 +216,7 @@ def _low_bits_line(
         return None
     unit, size = claim.unit, claim.size
     hits = _hits(low_bits, counts[-1])
-    lower = level.certified(claim, hits, trials)
+    lower = level.bound(claim, hits, trials)
     # Low bits echo an ordinary leak too, so they are blamed only where they show more than it.
     ordinary = level.bound(claim, _hits(test, counts[0]), trials)
     if lower <= size or (low_bits != test and lower <= ordinary):

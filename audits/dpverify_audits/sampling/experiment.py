@@ -78,6 +78,10 @@ class Experiment(Protocol):
     def is_scalable(self) -> tuple[bool, int]:
         """Whether its noise can be thinned, and the runs spent on finding out."""
 
+    @property
+    def slowdown(self) -> float:
+        """About how many times longer a thinned run takes. It never depends on timing."""
+
     def thinned(self, factor: float) -> "Experiment": ...
 
     def describe(self, score: Score, low: int, high: int) -> str: ...

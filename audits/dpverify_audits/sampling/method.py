@@ -35,4 +35,6 @@ class Sampling:
         if mechanism.scorer:
             return audit_compiled(mechanism.scorer, pairs, claim, settings, event)
         assert mechanism.function
-        return audit_function(mechanism.function, pairs, claim, settings, event)
+        return audit_function(
+            mechanism.compiled or mechanism.function, pairs, claim, settings, event
+        )

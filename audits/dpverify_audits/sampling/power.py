@@ -26,7 +26,7 @@ def measure_power(budget: Budget, source: Experiment, promise: float) -> tuple[f
     """
     claim, wanted = budget.claim, budget.settings.must_catch
     total = min(budget.trials_left, budget.seconds_left / budget.pace(source))
-    spare = min(SHARE * total, budget.trials_left - budget.needed)
+    spare = min(SHARE * total / source.slowdown, budget.trials_left - budget.needed)
     least = max(LEAST_RUNS, 2 * min(source.sizes or [1]))
     factors = int(np.clip(spare // (3 * least), spare >= least, MOST_FACTORS))
     final, deadline = (total - spare) / 2, time.monotonic() + SHARE * budget.seconds_left
@@ -50,7 +50,10 @@ def measure_power(budget: Budget, source: Experiment, promise: float) -> tuple[f
         if time.monotonic() > deadline or caught < 1.05 * missed:
             break
     if wanted and caught > wanted:  # a larger sample may show it, and is made beyond the budget
-        started, runs = time.monotonic(), int(max(least, total / 4))
+        started, runs = (
+            time.monotonic(),
+            int(max(least, total / 4 / source.slowdown, min(total / 4, MOST_RUNS))),
+        )
         promise, _ = _foresee(budget, source.thinned(wanted), factors, runs, final)
         budget.checkpoint.excuse(time.monotonic() - started)
         caught = wanted if promise > claim.size else caught

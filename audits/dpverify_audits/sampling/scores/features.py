@@ -1,7 +1,7 @@
 """Many outputs as one table of finite numbers: a row for each name, a column for each run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpverify_audits.arrays import Floats
-from dpverify_audits.runtime.outputs import Entry, Outcome, cell_names
+from dpverify_audits.runtime.outputs import Entry, Outcome, Stacks, cell_names
 
 RARE_NAMES = 256  # kept beyond those of the widest output, where outputs differ in kind
 _EXACT = 2.0**49  # past this, a float blurs whole numbers that differ by 1
@@ -42,22 +42,30 @@ class Features:
 
 
 def tabulate(outcomes: Any, wanted: frozenset[str] | None = None) -> Features:
-    """Tabulate a numeric array of outputs, or a list of plain numbers and `Outcome`s.
+    """Tabulate a numeric array of outputs, `Stacks`, or a list of plain numbers and `Outcome`s.
 
     Where outputs differ in kind, only the `wanted` names are kept, or else the commonest.
     """
     if isinstance(outcomes, np.ndarray):
         return _uniform((("output", outcomes.shape[1:]),), outcomes)
-    if Outcome not in set(map(type, outcomes)):
+    if type(outcomes) is Stacks:
+        parts = [(_uniform(each.layout, each.cells.T), each.runs) for each in outcomes.stacks]
+        parts += _by_layout(outcomes.singles.items())
+    elif Outcome in set(map(type, outcomes)):
+        parts = _by_layout(enumerate(outcomes))
+    else:
         return _uniform(("output",), outcomes)
+    return parts[0][0] if len(parts) == 1 else _merge(parts, wanted)
+
+
+def _by_layout(outcomes: Iterable[tuple[int, Any]]) -> list[tuple[Features, Any]]:
     groups: dict[tuple[Entry, ...], tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
-    for run, outcome in enumerate(outcomes):
+    for run, outcome in outcomes:
         layout, cells = outcome if type(outcome) is Outcome else (("output",), [outcome])
         runs, rows = groups[layout]
         runs.append(run)
         rows.append(cells)
-    parts = [(_uniform(layout, rows), runs) for layout, (runs, rows) in groups.items()]
-    return parts[0][0] if len(parts) == 1 else _merge(parts, wanted)
+    return [(_uniform(layout, rows), runs) for layout, (runs, rows) in groups.items()]
 
 
 def join(tables: Sequence[Features]) -> Features:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,10 +19,8 @@ from dpverify_audits.mechanisms import Function
 from dpverify_audits.noise.provider import LiveNoise
 from dpverify_audits.runtime.outputs import NUMBERS, Outcome, flatten, raised, unread_part
 from dpverify_audits.runtime.runner import (
-    copier,
     repeat,
     run_code,
-    seed_generators,
     users_traceback,
 )
 from dpverify_audits.sampling.experiment import Sample, Score
@@ -33,6 +31,8 @@ GRAIN = 8  # batches have its powers as their sizes, as JAX compiles anew for ea
 REPLAY_BITS = 80  # two independent blocks this surprising never match by chance
 COSTLY_SECONDS = 0.02
 _READY = NUMBERS | {Outcome}
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -45,8 +45,10 @@ class CallLog:
     batches: set[tuple[int, bool]] = field(default_factory=set)  # (side, whether a batch raised)
     digests: list[tuple[int, bytes]] = field(default_factory=list)  # of each surprising block
 
-    def repeat(self, call: Callable[[], Any], runs: int) -> list[Any]:
-        """An exception is an outcome like any other."""
+    def watch(
+        self, make: Callable[[int, Callable[[BaseException], Outcome]], Any], runs: int
+    ) -> Any:
+        """Make these runs. An exception is an outcome like any other."""
         failures = 0
 
         def failed(error: BaseException) -> Outcome:
@@ -56,7 +58,7 @@ class CallLog:
             self.failure = self.failure or users_traceback(error)
             return raised(error)
 
-        outcomes = repeat(call, runs, failed)
+        outcomes = make(runs, failed)
         self.returned |= failures < runs
         return outcomes
 
@@ -116,10 +118,10 @@ class Caller:
             sides: tuple[list[Any], list[Any]] = [], []
             for block in sample.blocks():
                 for side, outcomes in enumerate(sides):
-                    outcomes += self._run(side, 1, seed_generators(block.seeds(side)), log)
+                    outcomes += self._run(side, 1, self.function.seeded(block.seeds(side)), log)
             return *sides, log
 
-        return run_code(work, self.limit)
+        return self._guarded(work)
 
     def is_scalable(self, seed: int) -> bool:
         """Whether its runs draw their noise from us, and keep none of it for later calls."""
@@ -136,8 +138,14 @@ class Caller:
         return first == second and first[1] > 0 and not noise.reseeded
 
     def _with_noise(self, work: Callable[[], Any], noise: LiveNoise | None) -> Any:
-        installed = InterceptedCode(self.function, noise, math.inf).installed() if noise else None
-        return run_code(work, self.limit, installed)
+        if noise is None:
+            return self._guarded(work)
+        return run_code(
+            work, self.limit, InterceptedCode(self.function, noise, math.inf).installed()
+        )
+
+    def _guarded(self, work: Callable[[], Result]) -> Result:
+        return self.function.guarded(work, self.limit, self.pair.a, self.pair.b)
 
     def pilot(self, least: int, seconds: float, sample: Sample) -> Pilot:
         """Make the runs of `sample` in growing groups, or `least` of them if `seconds` run out.
@@ -148,7 +156,7 @@ class Caller:
 
         def work() -> Pilot:
             rng, log, batched = (
-                seed_generators(sample.seeds(0)),
+                self.function.seeded(sample.seeds(0)),
                 CallLog(),
                 self.function.takes_size,
             )
@@ -171,12 +179,12 @@ class Caller:
             width = max(1, *(len(each.names) for each in tables))
             return Pilot(_trace(table, table.runs), width, groups, unread_part(table.names), log)
 
-        return run_code(work, self.limit)
+        return self._guarded(work)
 
     def width(self, sample: Sample) -> int:
         """How many numbers one output on input b has."""
-        outcomes = run_code(
-            lambda: self._run(1, 1, seed_generators(sample.seeds(1)), CallLog()), self.limit
+        outcomes = self._guarded(
+            lambda: self._run(1, 1, self.function.seeded(sample.seeds(1)), CallLog())
         )
         return len(tabulate(outcomes).names)
 
@@ -189,7 +197,7 @@ class Caller:
             for side in (0, 1):
                 seeds = block.seeds(side)
                 if noise is None:
-                    outcomes = self._run(side, block.size, seed_generators(seeds), log)
+                    outcomes = self._run(side, block.size, self.function.seeded(seeds), log)
                 else:
                     run = partial(self._run, side, block.size, log=log)
                     outcomes = noise.run(run, int(seeds.generate_state(1, np.uint64)[0] >> 1))
@@ -201,26 +209,22 @@ class Caller:
 
     def _run(self, side: int, runs: int, rng: Any, log: CallLog) -> Any:
         """Outcomes for `tabulate`. Each call gets its own copy of the input."""
-        fresh, call = copier((self.pair.a, self.pair.b)[side]), self.function.call
-
-        def single() -> Any:
-            output = call(fresh(), rng)
-            # Flatten at once, in case the next call writes to the same object.
-            return output if type(output) in NUMBERS else flatten(output)
+        data = (self.pair.a, self.pair.b)[side]
+        if not self.function.takes_size:
+            return log.watch(partial(self.function.many, data, rng), runs)
+        fresh = self.function.copier(data)
 
         def batch(size: int) -> Any:
-            return _batch_outcomes(call(fresh(), rng, size), size)
+            return _batch_outcomes(self.function.call(fresh(), rng, size), size)
 
-        if not self.function.takes_size:
-            return log.repeat(single, runs)
         if runs > 1:
-            (outcomes,) = log.repeat(partial(batch, runs), 1)
+            (outcomes,) = log.watch(partial(repeat, partial(batch, runs)), 1)
             log.batches.add((side, type(outcomes) is Outcome))
             if type(outcomes) is not Outcome:
                 return outcomes
             log.raised -= Counter(list(log.raised)[-1:])  # the runs are counted one by one below
         # One exception is one outcome, not a whole batch of them.
-        return log.repeat(lambda: as_outcomes(list(batch(1)))[0], runs)
+        return log.watch(partial(repeat, lambda: as_outcomes(list(batch(1)))[0]), runs)
 
 
 def is_costly(groups: list[tuple[int, float]]) -> bool:

@@ -38,7 +38,7 @@ def audit_compiled(
 class _Compiled:
     scorer: Scorer
     pair: Pair
-    sizes = ()
+    sizes, slowdown = (), 1
 
     @property
     def calibration(self) -> str:

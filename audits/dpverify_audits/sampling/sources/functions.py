@@ -1,4 +1,4 @@
-"""Audit a Python function."""
+"""Audit a function, in Python or compiled by Numba."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -13,6 +13,7 @@ from dpverify_audits.claims import Claim
 from dpverify_audits.errors import InputError
 from dpverify_audits.findings import Event, Pair, SamplingFinding
 from dpverify_audits.interfaces import Settings
+from dpverify_audits.jitted.agreement import disagreement
 from dpverify_audits.mechanisms import Function
 from dpverify_audits.runtime.runner import hang_limit
 from dpverify_audits.runtime.workers import HERE, open_workers
@@ -29,23 +30,31 @@ from dpverify_audits.sampling.sources.pilot import run_pilot
 from dpverify_audits.sampling.sources.rounds import FIRST_SAMPLE, FunctionRounds
 
 BLOCK_CELLS = 2**17  # so that a block stays in cache
+# Enough to hide a block's Python. A power of 2 would put a run's cells in one set of the cache.
+LOOP_RUNS, LOOP_CELLS = 100_008, 500_040
 MOST_DIGESTS = 20_000
+SOURCE_SLOWDOWN = 500  # about how much longer a run takes from its source, with the noise thinned
 _EXITS = {"SystemExit", "CancelledError", "GeneratorExit"}
 
 
 def audit_function(
-    code: Callable[..., Any], pairs: Sequence[Pair], claim: Claim, settings: Settings,
+    code: Any, pairs: Sequence[Pair], claim: Claim, settings: Settings,
     event: Event | None = None,
 ) -> SamplingFinding:  # fmt: skip
     """Bet, and then certify the most promising event or a stored one, under one error rate."""
     if event:
         stored.check(event.score)
     require_budget(claim, settings, by_betting=fewest_trials(claim, settings, event))
-    function, limit = Function(code), hang_limit(settings.seconds)
+    function = code if isinstance(code, Function) else Function(code)
+    limit = hang_limit(settings.seconds)
+    if function.is_compiled:  # for every input, before the clock starts
+        function.guarded(
+            lambda: None, limit, *(data for pair in pairs for data in (pair.a, pair.b))
+        )
     callers = [Caller(function, pair, limit) for pair in pairs]
     with (
         open_budget(claim, settings, HERE, pairs) as budget,
-        open_workers(settings, budget.notes) as pool,
+        open_workers(settings, budget.notes, function.is_reentrant) as pool,
     ):
         budget.pool = pool
 
@@ -89,6 +98,8 @@ def _count_a_fixed_sample(
     for caller, width, pace in zip(callers, facts["widths"], facts["paces"], strict=True):
         is_batched = caller.function.takes_size
         chunk = min(2**16 if is_batched else 2048, max(4, BLOCK_CELLS // width))
+        if caller.function.is_compiled and not is_batched:
+            chunk = max(4, min(LOOP_RUNS, LOOP_CELLS // width))
         if is_batched:  # one call makes a whole block
             caller = replace(caller, limit=caller.limit + 5 * chunk * pace)
         # Both inputs are run, and scoring takes time too.
@@ -170,6 +181,7 @@ class _Calls:
         blocks.clear()
         # A network takes about a second to fit, which a quick batched audit would notice.
         is_quick = self.caller.function.takes_size and sample.size < 200_000
+        is_quick |= self.slowdown > 1 and sample.size < 4_000_000
         patient = final and seconds > 0.5 and not is_quick
         return propose(a, b, self.budget.claim, self.budget.level, patient), sample.size
 
@@ -180,10 +192,22 @@ class _Calls:
         return stored.describe(score, low, high)
 
     def is_scalable(self) -> tuple[bool, int]:
-        return next(self.budget.pool.map(self.caller.is_scalable, [self.budget.settings.seed])), 3
+        function, seed = self.caller.function, self.budget.settings.seed
+        if function.is_compiled and disagreement(function, [self.pair], seed):
+            return False, 0
+        return next(self.budget.pool.map(self.thinned(1).caller.is_scalable, [seed])), 3
+
+    @property
+    def slowdown(self) -> float:
+        is_looped = self.caller.function.is_compiled and not self.caller.function.takes_size
+        return SOURCE_SLOWDOWN if is_looped else 1
 
     def thinned(self, factor: float) -> "_Calls":
-        return replace(self, caller=replace(self.caller, thinning=factor), record=_Record(True))
+        caller = replace(
+            self.caller, function=Function(self.caller.function.source), thinning=factor
+        )
+        pace = self.pace * self.slowdown
+        return replace(self, caller=caller, pace=pace, record=_Record(True))
 
     def review(self, log: CallLog) -> Mapping[str, int]:
         record = self.record

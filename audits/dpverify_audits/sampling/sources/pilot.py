@@ -26,7 +26,7 @@ def run_pilot(budget: Budget, callers: Sequence[Caller], brief: bool = False) ->
     A `brief` pilot makes three. A longer one is the same whether it comes before the bets or after.
     """
     settings, caller = budget.settings, callers[0]
-    most = 1024 if caller.function.takes_size else 64
+    most = 1024 if caller.function.takes_size or caller.function.is_compiled else 64
     spare = 0 if brief else (settings.trials or math.inf) - budget.needed
     size = int(max(2, min(most, spare / 300))) if spare > 100 else 1
     # Where each call is costly, batches may grow to what leaves a few for every pair.

@@ -1,5 +1,6 @@
 """A function's runs for betting: a few at a time, each round from a seed of its own."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -15,6 +16,7 @@ from dpverify_audits.sampling.sources.calls import COSTLY_SECONDS, Caller
 from dpverify_audits.sampling.sources.pilot import run_pilot
 
 FIRST_SAMPLE = 1 << 21  # numbers that no other sample has
+_AMPLE = 100_000
 
 
 @dataclass
@@ -31,6 +33,9 @@ class FunctionRounds:
         return [caller.pair for caller in self.callers]
 
     def pilot(self, bets: StoredBets) -> bool:
+        is_ample = self.budget.seconds_left == math.inf and self.budget.trials_left >= _AMPLE
+        if is_ample and self.callers[0].function.is_compiled:
+            return False  # a few hundred single runs would take as long as the whole sample
         bets.facts = run_pilot(self.budget, self.callers[:1], brief=True)
         bets.returned, self.pace = bets.facts["returned"], 2 * bets.facts["paces"][0]
         return not self._is_doubtful(bets) or min(self.full_pilot()["sizes"], default=1) == 1

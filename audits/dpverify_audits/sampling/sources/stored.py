@@ -216,7 +216,7 @@ class _Rows:
     propose: Callable[..., list[Score]]
     pair = Pair(None, None, "the two files of samples")
     pace = 1e-6
-    calibration, sizes = "", ()
+    calibration, sizes, slowdown = "", (), 1
 
     @property
     def chunk(self) -> int:
