@@ -1,4 +1,4 @@
-"""Users' Numba code through dpverify, beside a bare compiled loop over it. Wall-clock: run it alone.
+"""Users' Numba code through dpverify, beside a bare compiled loop. Wall-clock: run it alone.
 
     python -m benchmarks.jitted [--trials 1e7] [--rounds 4096] [--repeats 3]
 

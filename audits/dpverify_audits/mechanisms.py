@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dpverify_audits.arrays import Floats
+from dpverify_audits.arrays import Floats, Search
 from dpverify_audits.errors import InputError
 from dpverify_audits.runtime import runner
 from dpverify_audits.runtime.guards import WATCHDOG
@@ -52,6 +52,7 @@ class Function:
 
     is_compiled = False  # by Numba, so that `many` is one compiled loop
     is_reentrant = False  # several threads may run it at once
+    search: Search | None = None  # a quicker one than NumPy's, to score its outputs
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):

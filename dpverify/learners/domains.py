@@ -21,6 +21,7 @@ from dpverify_kernels.learners import leaders
 
 NAMES = get_args(GeometryName)
 MOST_ACTION_DIM = 256
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Domain:
     argmin: Callable[[Floats], Floats] | None = None  # applied in Python, after the kernel
     weights: bool = False  # decisions are weights that sum to 1
     whole_simplex: bool = False  # any such weights, so that entropy makes their log-odds linear
+    holds_all: Callable[[Floats], bool] = lambda plays: False  # a quick test, which may miss
 
     @property
     def dim(self) -> int:
@@ -58,6 +60,8 @@ class Domain:
 
     def holds(self, plays: Floats, slack: float = 1e-5) -> Any:
         """False for each row that some linear loss shows to lie outside the decision set."""
+        if plays.size and self.holds_all(plays):
+            return np.ones(len(plays), bool)
         (low, high), norm = self._box, self.losses.norm or 2
         sums = np.outer([1, -1], np.ones(self.dim))
         inside = ((low - slack <= plays) & (plays <= high + slack)).all(axis=1)
@@ -84,22 +88,34 @@ def _capped_loss(cap: float, totals: Floats) -> Floats:
     return np.asarray(np.sort(totals) @ (1 - cap * np.arange(totals.shape[1])).clip(0, cap))
 
 
+def _are_weights(cap: float, plays: Floats) -> bool:
+    errors = np.abs(plays @ np.ones(plays.shape[1]) - 1)
+    return bool(plays.min() >= 0 and plays.max() <= cap + _ROUNDING and errors.max() <= _ROUNDING)
+
+
+def _are_in_ball(p: float, plays: Floats) -> bool:
+    sizes = np.abs(plays) if p == math.inf else np.abs(plays) ** p @ np.ones(plays.shape[1])
+    return bool(sizes.max() <= 1 + _ROUNDING)
+
+
 def simplex(dim: int) -> Domain:
     if dim < 2:
         raise InputError("experts and arms need a dim of 2 or more")
     least, centre = partial(_capped_loss, 1.0), np.full(dim, 1 / dim)
     domain = Domain(LossSet(dim), centre, least, 1.0, math.log(dim), 0.5, leaders.hedge)
-    return replace(domain, weights=True, whole_simplex=True)
+    return replace(domain, weights=True, whole_simplex=True, holds_all=partial(_are_weights, 1.0))
 
 
 def ball(dim: int) -> Domain:
     least = partial(_dual_loss, 2)
-    return Domain(LossSet(dim, 2), np.zeros(dim), least, 1.0, 0.5, 1.0, leaders.sphere)
+    domain = Domain(LossSet(dim, 2), np.zeros(dim), least, 1.0, 0.5, 1.0, leaders.sphere)
+    return replace(domain, holds_all=partial(_are_in_ball, 2))
 
 
 def cube(dim: int) -> Domain:
     least, radius = partial(_dual_loss, 1), math.sqrt(dim)
-    return Domain(LossSet(dim, 1), np.zeros(dim), least, radius, dim / 2, 1.0, leaders.cube)
+    domain = Domain(LossSet(dim, 1), np.zeros(dim), least, radius, dim / 2, 1.0, leaders.cube)
+    return replace(domain, holds_all=partial(_are_in_ball, math.inf))
 
 
 def p_ball(dim: int, p: float = 1.5) -> Domain:
@@ -109,6 +125,7 @@ def p_ball(dim: int, p: float = 1.5) -> Domain:
     return replace(
         ball(dim), losses=LossSet(dim, q), least_loss=partial(_dual_loss, q),
         spread=1 / (2 * (p - 1)), predict=leaders.p_ball, parameter=p,
+        holds_all=partial(_are_in_ball, p),
     )  # fmt: skip
 
 
@@ -119,6 +136,7 @@ def capped_simplex(dim: int, cap: float | None = None) -> Domain:
     return replace(
         simplex(dim), whole_simplex=False, least_loss=partial(_capped_loss, cap),
         spread=math.log(dim * cap), predict=leaders.capped_simplex, parameter=cap,
+        holds_all=partial(_are_weights, cap),
     )  # fmt: skip
 
 
@@ -136,7 +154,7 @@ def action_set(dim: int, actions: object) -> tuple[Domain, Floats]:
     if np.linalg.matrix_rank(table, tol=1e-6) < dim:
         raise InputError(f"the actions must span all {dim} dimensions; drop the unused ones")
     domain = replace(
-        ball(dim), centre=table.mean(axis=0),
+        ball(dim), centre=table.mean(axis=0), holds_all=lambda plays: False,
         least_loss=lambda totals: (totals @ table.T).min(axis=1),
         radius=float(np.linalg.norm(table, axis=1).max()),
     )  # fmt: skip

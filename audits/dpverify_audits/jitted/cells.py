@@ -44,7 +44,7 @@ def restore(work: Any, original: Any) -> Any:
     """A list is restored from an array. What `can_restore` refuses is left alone."""
 
     def array(work: Any, original: Any) -> None:
-        cells, kept = work.flat, original.flat
+        cells, kept = borrowed(work).flat, borrowed(original).flat
         for i in range(work.size):
             cells[i] = kept[i]
 
@@ -75,7 +75,18 @@ def _present(typing: Any, value: Any) -> Any:
     return value.type(value), build
 
 
-_unless_none = intrinsic(_present)
+def _uncounted(typing: Any, array: Any) -> Any:
+    """The array without its count of references, which would be updated for each number written."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), build
+
+
+_unless_none, borrowed = intrinsic(_present), intrinsic(_uncounted)
 
 
 def _note(extent: int, shape: Any, k: int) -> int:
@@ -103,7 +114,7 @@ def write(value: Any, cells: Any, run: Any, at: Any, shape: Any, k: Any) -> Any:
     def array(value: Any, cells: Any, run: int, at: int, shape: Any, k: int) -> Any:
         for axis in range(value.ndim):
             k = _noted(value.shape[axis], shape, k)
-        for item in value.flat:
+        for item in borrowed(value).flat:
             at, k = write(item, cells, run, at, shape, k)
         return at, k
 

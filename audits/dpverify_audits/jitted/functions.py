@@ -11,8 +11,9 @@ from numba import types
 
 from dpverify_audits.arrays import Floats, Ints
 from dpverify_audits.errors import InputError
+from dpverify_audits.jitted.binning import searchsorted
 from dpverify_audits.jitted.calls import Callee
-from dpverify_audits.jitted.cells import UNFIT, blank, can_restore, restore, write
+from dpverify_audits.jitted.cells import UNFIT, blank, borrowed, can_restore, restore, write
 from dpverify_audits.jitted.threads import BEATS, STOP, call_loop, own_signals, run_apart, seeded
 from dpverify_audits.mechanisms import Function
 from dpverify_audits.runtime.outputs import Outcome, Stack, Stacks, flatten, number_cells
@@ -36,7 +37,7 @@ def _loop(function: Any, as_list: bool) -> Any:
         Return early with an output that does not fit. `place` then says which run made it, as it
         does after an exception.
         """
-        data = list(held) if as_list else held
+        data, cells, shapes = list(held) if as_list else held, borrowed(cells), borrowed(shapes)
         arguments, shape = before + (data,) + after, shapes[-1]  # noqa: RUF005
         for run in range(place[_RUN], stop):
             place[_RUN], signals[BEATS] = run, signals[BEATS] + 1
@@ -128,7 +129,7 @@ class JittedFunction(Function):
         super().__init__(self._written())
         self.is_reentrant, self._example = self._callee.is_reentrant, example
         self._ready: dict[int, tuple[Any, Any, Any]] = {}  # an input, its array, the output's type
-        self._takes_lists = True
+        self._takes_lists, self.search = True, searchsorted
         try:
             self._prepared(example)
         except InputError:

@@ -12,7 +12,7 @@ from numba.extending import overload
 from dpverify_audits.arrays import Floats, Ints
 from dpverify_audits.errors import InputError
 from dpverify_audits.jitted.calls import Callee
-from dpverify_audits.jitted.cells import restore
+from dpverify_audits.jitted.cells import borrowed, restore
 from dpverify_audits.jitted.functions import JittedFunction
 from dpverify_audits.jitted.threads import BEATS, STOP, call_loop, own_signals, run_apart, seeded
 from dpverify_audits.mechanisms import LearnerPlays
@@ -68,6 +68,7 @@ def _loops(build: Any, bandit: bool) -> tuple[Any, Any]:
     """One run, which returns its plays; and many, which return the last learner."""
 
     def play(signals: Ints, learner: Any, losses: Floats, plays: Floats) -> None:
+        plays = borrowed(plays)
         for t in range(len(losses)):
             if not _store(learner.predict(), plays, t, bandit):
                 raise InputError(_MISFIT)

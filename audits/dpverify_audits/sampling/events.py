@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from dpverify_audits.arrays import Floats, Ints
+from dpverify_audits.arrays import Floats, Ints, Search
 from dpverify_audits.claims import Claim
 from dpverify_audits.sampling.bounds import Level
 
@@ -33,8 +33,14 @@ class Cut:
         return int(inside[self.side]), int(inside[1 - self.side])
 
 
-def histograms(a: Floats, b: Floats, edges: Floats | list[float], paired: bool) -> Ints:
+def histograms(
+    a: Floats, b: Floats, edges: Floats | list[float], paired: bool, search: Search | None = None
+) -> Ints:
     """Count both sides' scores. For runs that share their seeds, add the larger score of each."""
+    if search:
+        bins = [search(edges, a), search(edges, b)]
+        bins += [np.maximum(*bins)] if paired else []
+        return np.array([np.bincount(each, minlength=len(edges) + 1) for each in bins])
     rows = [a, b, np.maximum(a, b)] if paired else [a, b]
     below = np.zeros((len(rows), len(edges) + 2), np.int64)
     below[:, -1] = len(a)

@@ -5,11 +5,12 @@ scores name these functions and their parameters, so neither may change.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from dpverify_audits.arrays import Floats
+from dpverify_audits.arrays import Floats, Search
 
 Step: TypeAlias = dict[str, Any]
 
@@ -91,9 +92,9 @@ def pattern(x: Any) -> Any:
     return (key >> np.uint64(12)).astype(float)[None]
 
 
-def lookup(x: Any, keys: Any, values: Any) -> Any:
+def lookup(x: Any, keys: Any, values: Any, search: Search = np.searchsorted) -> Any:
     """The value stored for each key, or 0."""
-    place = np.minimum(np.searchsorted(keys, x), len(keys) - 1)
+    place = np.minimum(search(keys, x), len(keys) - 1)
     return np.where(np.take(keys, place) == x, np.take(values, place), 0.0)
 
 
@@ -129,8 +130,9 @@ def _plain(value: Any) -> Any:
     return np.nan_to_num(value).tolist()
 
 
-def run(steps: Sequence[Step], x: Any) -> Any:
+def run(steps: Sequence[Step], x: Any, search: Search | None = None) -> Any:
+    ops = OPS | {"lookup": partial(lookup, search=search)} if search else OPS
     with np.errstate(all="ignore"):
         for each in steps:
-            x = OPS[each["op"]](x, **{name: v for name, v in each.items() if name != "op"})
+            x = ops[each["op"]](x, **{name: v for name, v in each.items() if name != "op"})
     return x

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from dpverify_audits.arrays import Floats, Ints
+from dpverify_audits.arrays import Floats, Ints, Search
 from dpverify_audits.errors import InputError
 from dpverify_audits.sampling.events import histograms
 from dpverify_audits.sampling.experiment import Score
@@ -97,15 +97,19 @@ def heaviest(sizes: Ints, most: int) -> Ints:
     return heavy[np.argsort(-sizes[heavy], kind="stable")[:most]]
 
 
-def count_scores(scores: Sequence[Score], a: Features, b: Features, paired: bool) -> list[Ints]:
+def count_scores(
+    scores: Sequence[Score], a: Features, b: Features, paired: bool, search: Search | None = None
+) -> list[Ints]:
     return [
-        histograms(values_of(score, a), values_of(score, b), score["edges"], paired)
+        histograms(
+            values_of(score, a, search), values_of(score, b, search), score["edges"], paired, search
+        )
         for score in scores
     ]
 
 
-def values_of(score: Score, table: Features) -> Floats:
-    values = steps.run(score["steps"], table.select(tuple(score["columns"])))[0]
+def values_of(score: Score, table: Features, search: Search | None = None) -> Floats:
+    values = steps.run(score["steps"], table.select(tuple(score["columns"])), search)[0]
     return np.asarray(values, dtype=float)
 
 

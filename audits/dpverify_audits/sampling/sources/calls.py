@@ -96,7 +96,7 @@ class Caller:
         def work() -> list[Ints]:
             total: list[Any] = [0] * len(scores)
             for a, b in self._blocks(sample, log, noise, wanted):
-                counts = count_scores(scores, a, b, sample.paired)
+                counts = count_scores(scores, a, b, sample.paired, self.function.search)
                 total = [old + new for old, new in zip(total, counts, strict=True)]
             return total
 
