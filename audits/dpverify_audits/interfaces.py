@@ -41,6 +41,7 @@ class Settings:
     hidden_state: bool = False  # the claim counts on intermediate values staying secret
     in_doubt: bool = False  # an exact method has met a branch that it could not price
     identity: dict[str, str] = field(default_factory=dict)  # of what a checkpoint belongs to
+    on_progress: Callable[[], None] = lambda: None  # called between sampling's tasks
 
 
 class Scored(Protocol):

@@ -18,6 +18,7 @@ from dpverify_audits.findings import Event, Finding, Pair
 from dpverify_audits.interfaces import Mechanism, Method, Neighbours, Pricer, Searchable, Settings
 from dpverify_audits.jitted import compiled_function, is_jitted
 from dpverify_audits.jitted.agreement import disagreement
+from dpverify_audits.jitted.gain import Gain
 from dpverify_audits.mechanisms import Function
 from dpverify_audits.neighbours import Given
 from dpverify_audits.pairs.search import PairSearch
@@ -66,7 +67,7 @@ def run_methods(
     if audit.mechanism.compiled and any(each.pairs_tried for each in audit.exact_findings):
         notes.append(_FROM_SOURCE)
     refusals = [f"{name} gave no result: {error}" for name, error in audit.refusals.items()]
-    return audit.findings, refusals, notes
+    return audit.findings, refusals, [*notes, *audit.notes]
 
 
 class _Audit:
@@ -80,6 +81,7 @@ class _Audit:
         self.mechanism, self.claim, self.settings = mechanism, claim, settings
         self.findings: dict[str, Finding] = {}
         self.refusals: dict[str, InputError] = {}
+        self.notes: list[str] = []
         self.started = monotonic()
 
     def take_compiled(self, first: Pair, needs_source: bool) -> None:
@@ -152,9 +154,14 @@ class _Audit:
                 self._run(method, Given(None, [pair]), _BRIEF_SECONDS / 2, None)
 
     def run_sampled(self, neighbours: Neighbours, least: float, event: Event | None = None) -> None:
-        for method in self.sampled:
-            budget, spent = self.settings.seconds, monotonic() - self.started
-            self._run(method, neighbours, budget and max(least * budget, budget - spent), event)
+        mechanism = self.mechanism
+        plain = None if mechanism.compiled or mechanism.programs else mechanism.function
+        with Gain(plain, lambda: next(iter(neighbours.propose())).a) as gain:
+            self.settings = replace(self.settings, on_progress=gain.poll)
+            for method in self.sampled:
+                budget, spent = self.settings.seconds, monotonic() - self.started
+                self._run(method, neighbours, budget and max(least * budget, budget - spent), event)
+            self.notes += gain.notes()
 
     def _run(
         self, method: Method, neighbours: Neighbours, seconds: float | None, event: Event | None

@@ -14,6 +14,7 @@ from typing import Any
 
 from dpverify.options import rules
 from dpverify_audits.errors import InputError
+from dpverify_audits.jitted import is_jitted
 
 
 @cache
@@ -85,7 +86,10 @@ def is_reference(subject: Any) -> bool:
 
 def is_learner(code: Any) -> bool:
     """A class is a learner, and so is a factory, which needs two of its settings and no data."""
-    if inspect.isclass(found := inspect.unwrap(code)):
+    found = inspect.unwrap(code)
+    if inspect.isclass(found) or (
+        is_jitted(found) and inspect.isclass(getattr(found, "func", None))
+    ):
         return True
     try:
         parameters = inspect.signature(found).parameters.values()

@@ -85,6 +85,7 @@ class Contest:
         self._seed, self._notes = rules.seed_or_entropy(request.seed), list[str]()
         with chdir("."):
             self.problems = problems(request, lambda dim: self.field[0].domain(dim).losses)
+        self._gains: dict[str, str] = {}  # what compiling would do for each Python class
         self._played: list[tuple[Contestant, Spec, Problem, str]] = []  # for each row
         for problem in self.problems:
             for make in problem.sources.values():
@@ -169,6 +170,8 @@ class Contest:
             name = list(means)[int(np.argmax(list(means.values())))]  # NaN counts as the worst
             limits = [interval(each.each, confidence)[2] for each in found.values()]
             worst, (low, high) = found[name], np.max(limits, axis=0).tolist()
+            if gains := [note for each in found.values() for note in each.notes]:
+                self._gains[who.label] = gains[0]
             self._played.append((who, spec, problem, name))
             rows.append(
                 RegretRow(
@@ -194,6 +197,7 @@ class Contest:
             for who in self.field
             if who.cls
         ]
+        notes += [f"For {label}: {note}." for label, note in self._gains.items()]
         return RegretReport(
             first.words, first.rounds, first.dim, self.request.confidence, self._seed,
             monotonic() - self._started, rows[0].regret_uniform, rows[0].curve_rounds, rows,

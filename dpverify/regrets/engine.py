@@ -1,7 +1,7 @@
 """Play a learner many times on one sequence of losses, and measure its regret."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -18,13 +18,14 @@ from dpverify.reports.words import abbreviate
 from dpverify.subjects import declared
 from dpverify_audits.arrays import Floats, Ints
 from dpverify_audits.errors import InputError
+from dpverify_audits.jitted.gain import Gain
 from dpverify_audits.mechanisms import LearnerPlays
 from dpverify_audits.runtime.pools import Pool
 from dpverify_audits.runtime.progress import progress
 from dpverify_audits.runtime.workers import HERE
 from dpverify_kernels import sinks
 
-_READINGS = 64
+_READINGS, _TIMED_ROUNDS = 64, 1024
 _LOOP_CELLS = 1 << 18  # trials x rounds x dim in a task of a compiled class
 TRIALS, PYTHON_TRIALS = 256, 32
 Bound: TypeAlias = float | None
@@ -37,6 +38,7 @@ class Regrets:
     curve: Floats  # their mean, at each reading
     uniform: float  # that of uniform play
     bound: float | None  # the theorem's, or that which a user's learner declares
+    notes: tuple[str, ...] = ()
 
     @property
     def trials(self) -> int:
@@ -143,7 +145,12 @@ def users_runs(
     return spent(plays, losses), declared.final_bound(learner)
 
 
-def collect(batches: Iterable[Batch], trials: int, quiet: bool) -> tuple[Floats, Floats, Bound]:
+def collect(
+    batches: Iterable[Batch],
+    trials: int,
+    quiet: bool,
+    on_progress: Callable[[], None] = lambda: None,
+) -> tuple[Floats, Floats, Bound]:
     """Each trial's last reading, the mean of each reading, and the bound."""
     last, summed, bound = [], np.zeros(1), None
     with progress("playing", trials, quiet=quiet) as bar:
@@ -151,6 +158,7 @@ def collect(batches: Iterable[Batch], trials: int, quiet: bool) -> tuple[Floats,
             last.append(part[:, -1].copy())
             summed, bound = summed + part.sum(axis=0), each
             bar.update(len(part))
+            on_progress()
     return np.concatenate(last), summed / trials, bound
 
 
@@ -175,7 +183,10 @@ def measure_regret(
         run = partial(kernel_runs, spec, rows, lanes, device)
         engine.runner(sinks.losses)
     tasks = ((min(chunk, trials - at), child(seed, at // chunk)) for at in range(0, trials, chunk))
-    last, mean, bound = collect(pool.map(run, tasks), trials, quiet)
+    with Gain(code if in_python else None, lambda: np.array(losses[:_TIMED_ROUNDS])) as gain:
+        last, mean, bound = collect(pool.map(run, tasks), trials, quiet, gain.poll)
+        notes = tuple(gain.notes())
     sums = totals(losses)
     best = domain.least_loss(sums)
-    return Regrets(last - best[-1], mean - best, float(sums[-1] @ domain.centre - best[-1]), bound)
+    uniform = float(sums[-1] @ domain.centre - best[-1])
+    return Regrets(last - best[-1], mean - best, uniform, bound, notes)

@@ -1,4 +1,4 @@
-"""Users' code that Numba has compiled. This module and `agreement` do not load Numba."""
+"""Users' code that Numba has compiled. `agreement`, `gain` and `source` do not load it."""
 
 import sys
 from functools import partial

@@ -16,7 +16,7 @@ from dpverify_audits.jitted.source import python_source
 from dpverify_audits.mechanisms import unwrapped
 from dpverify_audits.runtime.runner import quietly
 
-_COLOURS = re.compile(r"\x1b\[\d+m")
+_NOISE = re.compile(r"\x1b\[\d+m|Failed in nopython mode.*\n")
 
 
 class Callee:
@@ -44,12 +44,12 @@ class Callee:
         return _class_again, (written, fields, self._fixed.args, self._fixed.keywords)
 
     def arguments(self, *given: Any, **named: Any) -> tuple[Any, ...]:
-        """All by position. A default is filled in only if a later argument is given."""
+        """All by position. A function's last defaults are left to Numba; a class's cannot be."""
         bound = self._signature.bind(*self._fixed.args, *given, **self._fixed.keywords | named)
         last = list(bound.arguments)[-1:]
         bound.apply_defaults()
         count = list(bound.arguments).index(last[0]) + 1 if last else 0
-        return tuple(bound.arguments.values())[:count]
+        return tuple(bound.arguments.values())[: None if isinstance(self.target, type) else count]
 
     @property
     def first_free(self) -> int:
@@ -57,7 +57,7 @@ class Callee:
         return len(self._fixed.args)
 
     def refusal(self, what: str, error: Exception) -> InputError:
-        cause = _COLOURS.sub("", str(error)).partition("\nDuring:")[0].strip()
+        cause = _NOISE.sub("", str(error)).partition("\nDuring:")[0].strip()
         return InputError(
             f"Numba cannot compile {self.name} for {what}; fix it, give it what it takes, or "
             f"remove the decorator:\n{cause}"

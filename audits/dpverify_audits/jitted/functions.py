@@ -63,18 +63,18 @@ def _loop(function: Any, as_list: bool) -> Any:
     return numba.njit(loop, nogil=True)
 
 
-def _as_array(data: Any) -> Any:
+def _as_array(data: Any, as_floats: bool = False) -> Any:
     """Lists and tables of numbers, as Numba can take them. Other values are left as they are."""
     if isinstance(data, np.ndarray):
         return data if data.flags.forc else np.ascontiguousarray(data)
     if type(data) is tuple:
-        return tuple(map(_as_array, data))
+        return tuple(_as_array(each, as_floats) for each in data)
     if isinstance(data, list) or hasattr(data, "to_numpy"):
         try:
             array = np.array(data, order="C")
         except ValueError:  # rows of several lengths
             return data
-        return array if array.dtype.kind in "biuf" else data
+        return (array.astype(float) if as_floats else array) if array.dtype.kind in "biuf" else data
     return data
 
 
@@ -117,7 +117,7 @@ class _Buffers:
 
 
 class JittedFunction(Function):
-    """A list of numbers reaches it as a list if it compiles for one, and else as an array.
+    """A list of numbers reaches it in the first form that compiles: a list, an array, or floats.
 
     The `example` settles that, so that all inputs are treated alike.
     """
@@ -129,14 +129,14 @@ class JittedFunction(Function):
         super().__init__(self._written())
         self.is_reentrant, self._example = self._callee.is_reentrant, example
         self._ready: dict[int, tuple[Any, Any, Any]] = {}  # an input, its array, the output's type
-        self._takes_lists, self.search = True, searchsorted
-        try:
-            self._prepared(example)
-        except InputError:
-            if not self._is_list(example):
-                raise
-            self._takes_lists = False
-            self._prepared(example)
+        self.search, errors = searchsorted, []
+        for self._form in ("list", "array", "floats"):
+            try:
+                self._prepared(example)
+                return
+            except InputError as error:
+                errors.append(error)
+        raise errors[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._callee, self._example)
@@ -149,7 +149,7 @@ class JittedFunction(Function):
 
     def _is_list(self, data: Any) -> bool:
         is_flat = type(data) is list and all(np.isscalar(item) for item in data)
-        return self._takes_lists and is_flat and _as_array(data) is not data
+        return self._form == "list" and is_flat and _as_array(data) is not data
 
     def _around(self, data: Any, rng: Any, size: int | None) -> tuple[Any, Any]:
         """The arguments before the data, and after it."""
@@ -163,10 +163,12 @@ class JittedFunction(Function):
         """The loop for this input, the input as that takes it, and the type of the outputs."""
         loop = _loop(self._target(), self._is_list(data))
         if (ready := self._ready.get(id(data))) is None:
-            held = _as_array(data)
+            held = _as_array(data, self._form == "floats")
             before, after = self._around(held, np.random.default_rng(0), 1)
             given = (own_signals(), before, copier(held)(), held, after, *_Buffers(1).arguments(1))
-            kinds = self._callee.compiled(loop, given, f"the input {data!r:.60}").args
+            kinds = self._callee.compiled(
+                loop, given, f"the input {' '.join(repr(data).split()):.60}"
+            ).args
             own = types.List(kinds[2].dtype) if self._is_list(data) else kinds[2]
             target = numba.typeof(self._target())
             output = target.get_call_type(loop.typingctx, (*kinds[1], own, *kinds[4]), {})
@@ -181,7 +183,7 @@ class JittedFunction(Function):
 
         @wraps(written)
         def run(data: Any, **keywords: Any) -> Any:
-            held = _as_array(data)
+            held = _as_array(data, self._form == "floats")
             return written(held.tolist() if self._is_list(data) else held, **keywords)
 
         vars(run)["__signature__"] = inspect.signature(written)

@@ -23,7 +23,7 @@ class Rebinder:
 
     def copy(self, original: Any, function: Any, wrap: Callable[[Any], Any] = lambda f: f) -> Any:
         """It is noted before its names are, since it may call itself."""
-        scope = {"__name__": function.__globals__.get("__name__")}
+        scope = {key: function.__globals__.get(key) for key in ("__name__", "__builtins__")}
         cells = tuple(CellType() for _ in function.__closure__ or ())
         made = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
         made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__

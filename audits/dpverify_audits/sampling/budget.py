@@ -224,6 +224,7 @@ class Budget:
                 yield stop, result
 
     def _show(self, trials: int) -> None:
+        self.settings.on_progress()
         shares = [trials / (self.settings.trials or math.inf)]
         shares.append(self.checkpoint.seconds / (self.settings.seconds or math.inf))
         self._bar.set_postfix_str(f"{trials:,} trials", refresh=False)

@@ -38,7 +38,7 @@ def run_pilot(budget: Budget, callers: Sequence[Caller], brief: bool = False) ->
     seconds = (settings.seconds or math.inf) / 100
     made: list[Pilot] = []
     problem = None
-    if budget.pool is not HERE:
+    if budget.pool.remote:
         made, problem = _pilot_in_workers(budget, partial(caller.pilot, 4, seconds), samples)
     runs = sum(len(each.trace) for each in made)
     if not any(each.log.returned for each in made):
