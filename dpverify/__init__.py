@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dpverify import gates  # noqa: F401
     from dpverify.api.auditing import audit
+    from dpverify.api.kernels import aggregator_kernel, bandit_kernel, learner_kernel
     from dpverify.api.reduction import PrivateBandit, private_bandit
     from dpverify.api.regret import regret
     from dpverify.api.replaying import replay
@@ -36,11 +37,13 @@ __version__ = "0.2.0"
 __all__ = [
     "AlignmentFinding", "Claim", "Event", "Geometry", "InputError", "Learner", "NoiseLine", "Pair",
     "PrivateBandit", "RegretReport", "RegretRow", "Report", "RunningSum", "SamplingFinding",
-    "Subject", "TracingFinding", "assert_not_refuted", "assert_regret_at_most", "audit",
-    "check_learner", "learner", "private_bandit", "regret", "replay", "running_sum", "simulate",
+    "Subject", "TracingFinding", "aggregator_kernel", "assert_not_refuted", "assert_regret_at_most",
+    "audit", "bandit_kernel", "check_learner", "learner", "learner_kernel", "private_bandit",
+    "regret", "replay", "running_sum", "simulate",
 ]  # fmt: skip
 _HOMES = {
     "dpverify.api.auditing": "audit",
+    "dpverify.api.kernels": "aggregator_kernel bandit_kernel learner_kernel",
     "dpverify.api.reduction": "PrivateBandit private_bandit",
     "dpverify.api.regret": "regret",
     "dpverify.api.replaying": "replay",

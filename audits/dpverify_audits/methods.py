@@ -16,9 +16,10 @@ from dpverify_audits.claims import Claim
 from dpverify_audits.errors import BudgetError, CheckpointError, InputError
 from dpverify_audits.findings import Event, Finding, Pair
 from dpverify_audits.interfaces import Mechanism, Method, Neighbours, Pricer, Searchable, Settings
-from dpverify_audits.jitted import compiled_function, is_jitted
+from dpverify_audits.jitted import compiled_function
 from dpverify_audits.jitted.agreement import disagreement
 from dpverify_audits.jitted.gain import Gain
+from dpverify_audits.jitted.kinds import is_jitted
 from dpverify_audits.mechanisms import Function
 from dpverify_audits.neighbours import Given
 from dpverify_audits.pairs.search import PairSearch

@@ -58,8 +58,9 @@ def simulate(request: SimulateRequest) -> Floats:
             "cells; ask for fewer, or use audit or regret, which store no plays"
         )
     root = SeedSequence(request.seed)
-    if not is_built_in(request.learner):
-        return _simulate_users(request, table, root)
+    with chdir("."):  # users' code may change the folder
+        if not is_built_in(request.learner):
+            return _simulate_users(request, table, root)
     rules.unused("a built-in", bandit=request.bandit)
     engine = open_engine(make_spec(request.learner, *sizes, **options))
     engine.calibration.domain.losses.require(table)
@@ -80,7 +81,7 @@ def simulate(request: SimulateRequest) -> Floats:
 
 def _simulate_users(request: SimulateRequest, table: Floats, root: SeedSequence) -> Floats:
     size, count = (len(table), table.shape[1], request.epsilon, request.delta), int(request.trials)
-    with chdir("."), progress("simulating", count) as bar:  # users' code may change the folder
+    with progress("simulating", count) as bar:
         who = contestant(
             request.learner, request.given(shared.LearnerOptions), request.bandit, size
         )

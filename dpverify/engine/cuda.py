@@ -64,6 +64,8 @@ class CudaEngine(Engine):
         calibration, plan, dim = self.calibration, self.calibration.noise, learner.spec.dim
         if self.premix:
             raise InputError("exact Toeplitz noise does not run on a GPU; use blt, or the CPU")
+        if learner.spec.own_code:
+            raise InputError("your own kernels run on the CPU only; drop the device")
         if calibration.domain.argmin:
             raise InputError("a custom geometry's argmin is Python, so it runs on the CPU only")
         self._round_cells = dim * max(1, calibration.table.size)  # EXP2 sums a matrix an action

@@ -60,6 +60,11 @@ class Learner(Deployed):
         super().__init__()
         if secure and seed is not None:
             raise InputError("secure noise comes from the system and takes no seed; drop one")
+        if store and spec.own_code:
+            raise InputError(
+                "a state file cannot tell whether your own kernel has changed, which could spoil "
+                "its noise; use the built-ins, or leave the state out"
+            )
         self._spec = replace(spec, secure=True) if secure and not spec.secure else spec
         self._secure = secure and spec.epsilon < math.inf
         self._restarts = endless or bool(spec.restarts)

@@ -14,7 +14,7 @@ from typing import Any
 
 from dpverify.options import rules
 from dpverify_audits.errors import InputError
-from dpverify_audits.jitted import is_jitted
+from dpverify_audits.jitted.kinds import is_jitted
 
 
 @cache
@@ -49,13 +49,15 @@ class Loaded:
                 "it must import on its own in this environment"
             ) from None
         callables = [
-            key for key, value in vars(module).items() if callable(value) and key[0] != "_"
+            key
+            for key, value in vars(module).items()
+            if (callable(value) or is_kernel(value)) and key[0] != "_"
         ]
         try:
             self.__wrapped__: Callable[..., Any] = reduce(getattr, name.split("."), module)  # type: ignore[assignment]
         except AttributeError:
             rules.one_of(f"name in {place}:", name, callables)
-        if not callable(self.__wrapped__):
+        if not (callable(self.__wrapped__) or is_kernel(self.__wrapped__)):
             raise InputError(f"{place}:{name} is not a function or a class; name one that is")
         self.__name__ = name
 
@@ -78,6 +80,16 @@ def load(reference: str) -> Loaded:
     except OSError as error:
         raise InputError(f"cannot read {place}: {error.strerror}; check the path") from None
     return Loaded(str(path), name, path.parent, source)
+
+
+def is_kernel(code: Any) -> bool:
+    """Whether it is a learner or an aggregator of the built-ins' kind."""
+    return hasattr(code, "calibrate") and not callable(code)
+
+
+def loaded(value: Any) -> Any:
+    """What a reference names. Any other value is left as it is."""
+    return load(value).__wrapped__ if is_reference(value) else value
 
 
 def is_reference(subject: Any) -> bool:

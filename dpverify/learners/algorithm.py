@@ -46,6 +46,12 @@ class Spec(shared.LearnerOptions):
     def name(self) -> str:
         return self.learner.name
 
+    @property
+    def own_code(self) -> list[Any]:
+        """The functions of any kernels that a user wrote."""
+        parts = self.learner, self.aggregator
+        return [function for part in parts for function in getattr(part, "py_func", ())]
+
     def options(self) -> dict[str, Any]:
         return self.given(shared.LearnerOptions)
 

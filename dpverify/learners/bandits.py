@@ -26,7 +26,7 @@ _BEST_BATCH = 1.63  # times 1 / epsilon, this minimises EXP3's bound
 
 
 @dataclass(frozen=True)
-class _Channel:
+class Channel:
     noise: NoisePlan
     forward: Stage
     hold: int
@@ -40,7 +40,7 @@ def batch_size(batch: int | str | None, epsilon: float) -> int:
     return int(batch or 1)
 
 
-def _channel(spec: Spec, domain: Domain, swing: float) -> _Channel:
+def noisy_channel(spec: Spec, domain: Domain, swing: float) -> Channel:
     """`swing` is the most by which two losses can differ on one play.
 
     Vector noise is covered by the play's largest coordinate alone, so it needs the losses' l1
@@ -50,10 +50,10 @@ def _channel(spec: Spec, domain: Domain, swing: float) -> _Channel:
     steps = -(-spec.rounds // hold)
     if rules.one_of("bandit noise", spec.noise or "scalar", get_args(Form)) == "scalar":
         noise = independent("laplace", 1, swing, 1, spec.epsilon, 0)
-        return _Channel(noise, reduction.scalar_noise, hold, steps, noise.scale / hold)
+        return Channel(noise, reduction.scalar_noise, hold, steps, noise.scale / hold)
     diameter = swing if domain.weights else domain.losses.diameter(1)
     noise = independent("laplace", spec.dim, diameter, 1, spec.epsilon, 0)
-    return _Channel(noise, reduction.vector_noise, hold, steps, noise.scale * domain.radius / hold)
+    return Channel(noise, reduction.vector_noise, hold, steps, noise.scale * domain.radius / hold)
 
 
 class Exp3(Algorithm):
@@ -78,7 +78,7 @@ class Exp3(Algorithm):
 
     def calibrate(self, spec: Spec) -> Calibration:
         domain, n = domains.simplex(spec.dim), spec.dim
-        channel = _channel(spec, domain, 1.0)
+        channel = noisy_channel(spec, domain, 1.0)
         lam = channel.size
         moment = n * (0.5 + 2 * lam + 4 * lam**2 / 3)
         eta = math.sqrt(math.log(n) / (moment * channel.steps))
@@ -104,7 +104,7 @@ def _design(actions: Floats) -> tuple[Floats, float]:
 
 def _finite(spec: Spec) -> Calibration:
     domain, actions = domains.action_set(spec.dim, spec.actions)
-    channel, (count, n) = _channel(spec, domain, 2 * domain.radius), actions.shape
+    channel, (count, n) = noisy_channel(spec, domain, 2 * domain.radius), actions.shape
     lam, (weights, leverage) = channel.size, _design(actions)
     moment = n * (1 + 2 * lam**2) + 4 * leverage * (1 + lam)
     eta = math.sqrt(math.log(count) / (moment * channel.steps))
@@ -121,7 +121,7 @@ def _barrier(spec: Spec) -> Calibration:
     rules.unused("SCRiBLe", gamma=spec.gamma)
     name = rules.one_of("geometry for bandit-linear", spec.geometry, ("ball", "cube"))
     domain, n = domains.find(name, spec.dim), spec.dim
-    channel = _channel(spec, domain, 2.0)
+    channel = noisy_channel(spec, domain, 2.0)
     lam, steps, logarithm = channel.size, channel.steps, math.log(max(2, channel.steps))
     barrier, moment = (1 if name == "ball" else n) * logarithm, n * n * (1 + 2 * lam**2)
     eta = min(math.sqrt(barrier / (moment * steps)), 1 / (2 * n * (1 + 2 * lam * logarithm)))

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from dpverify.inputs import code
 from dpverify.learners import bandits, dartboard, experts, leaders, rivals
 from dpverify.learners.algorithm import Algorithm, Spec
 from dpverify.options import rules
+from dpverify_audits.errors import InputError
 
 LEARNERS: dict[str, Algorithm] = {
     each.name: each
@@ -31,15 +33,19 @@ FAULTS = [(name, fault) for name, each in BUILT_INS.items() for fault in each.fa
 
 
 def find(learner: Any, among: dict[str, Algorithm] = BUILT_INS) -> Algorithm:
-    """A learner by its name. One from outside the catalogue is given as itself."""
-    if isinstance(learner, Algorithm):
-        return learner
+    """A learner by its name. A user's kernel is given as itself, or by a reference."""
+    if isinstance(found := code.loaded(learner), Algorithm):
+        return found
+    if code.is_kernel(found):
+        raise InputError(f"{found.name} is an aggregator; give it as the aggregator of a learner")
     return among[rules.one_of("learner", learner, among)]
 
 
 def make_spec(
     learner: Any, rounds: Any, dim: Any, epsilon: Any, delta: Any = 0.0, **options: Any
 ) -> Spec:
+    if "aggregator" in options:
+        options["aggregator"] = code.loaded(options["aggregator"])
     return Spec(
         learner=find(learner), rounds=rounds, dim=dim, epsilon=epsilon, delta=delta, **options
     )

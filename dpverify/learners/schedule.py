@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dpverify.learners import faults
+from dpverify.learners import aggregators, faults
 from dpverify.learners.aggregators import AGGREGATORS
 from dpverify.learners.algorithm import Algorithm, Calibration, Spec
 from dpverify.learners.domains import Domain
@@ -26,8 +26,13 @@ def calibrate_learner(spec: Spec) -> Calibration:
         if value is not None:
             constants = (*calibration.constants[:index], value, *calibration.constants[index + 1 :])
             calibration = replace(calibration, constants=constants, bound=None)
+    plan = calibration.noise
+    if plan.is_own:  # the theorem needs one law of noise in every round
+        calibration = replace(calibration, bound=None)
     if spec.fault:
         calibration = faults.find(spec.learner, spec.fault).plant(calibration, spec)
+        if plan.is_own and calibration.noise.kernel is not plan.kernel:
+            raise InputError(f"{spec.fault} replaces the aggregator; try the fault thin-noise")
     return faults.noise(scale=calibration.noise.scale / spec.thinning)(calibration, spec)
 
 
@@ -41,8 +46,8 @@ def epoch_spec(spec: Spec, length: int) -> Spec:
     """Each loss belongs to one epoch, so every epoch spends the whole budget."""
     able = [name for name, each in AGGREGATORS.items() if each.restarts]
     # `auto` may choose another kernel for each epoch, which the secure mode's streams allow.
-    is_free = spec.aggregator is None or (spec.secure and spec.aggregator not in AGGREGATORS)
-    if not (is_free or spec.aggregator in able) or spec.batch is not None:
+    named = aggregators.find(spec.aggregator)
+    if not (named.restarts if named else spec.secure) or spec.batch is not None:
         raise InputError(f"restarts work with {', '.join(able)}, without batches; or give rounds")
     return replace(spec, rounds=length, restarts=False)
 

@@ -77,7 +77,14 @@ def _plot(name: str, value: Any) -> Path:
     return path
 
 
-AGGREGATOR = Option(f"how sums are noised: {', '.join(get_args(AggregatorName))}", rules.text)
+def _aggregator(name: str, value: Any) -> Any:
+    return value if hasattr(value, "calibrate") else rules.text(name, value)
+
+
+AGGREGATOR = Option(
+    f"how sums are noised: {', '.join(get_args(AggregatorName))}, or a kernel's file.py:name",
+    _aggregator,
+)
 ROUNDS = whole("the horizon", 1, MOST_ROUNDS)
 DIM = whole("the number of experts, arms or coordinates", 1, MOST_DIM)
 EPSILON = number("the privacy budget; inf for none", rules.positive, infinite=True)
@@ -119,7 +126,7 @@ Witness: TypeAlias = Annotated[File | None, output("store the finding, for repla
 class SumOptions(Request):
     """Noise on running sums."""
 
-    aggregator: Annotated[AggregatorName | None, AGGREGATOR] = None
+    aggregator: Annotated[AggregatorName | Any, AGGREGATOR] = None
     noise: Annotated[
         NoiseName | None, choice("the noise's law or, for a bandit, its form", NoiseName)
     ] = None

@@ -30,7 +30,8 @@ from dpverify.subjects.losses import size_of, with_actions
 from dpverify.subjects.resolve import is_built_in
 from dpverify_audits.arrays import Floats
 from dpverify_audits.errors import InputError
-from dpverify_audits.jitted import is_jitted, learner_plays
+from dpverify_audits.jitted import learner_plays
+from dpverify_audits.jitted.kinds import is_jitted
 from dpverify_audits.runtime.pools import Deaths, Pool, open_pool
 
 MOST_ROWS = 1000
@@ -179,7 +180,8 @@ class Contest:
                     worst.standard_error, max(each.regret for each in plain), worst.bound,
                     worst.trials, not high < uniform, tuple(worst.curve.tolist()),
                     rounds=spec.rounds, curve_rounds=tuple(readings(spec.rounds).tolist()),
-                    regret_uniform=uniform, aggregator=spec.aggregator,
+                    regret_uniform=uniform,
+                    aggregator=getattr(spec.aggregator, "name", spec.aggregator),
                     bound_declared=bool(who.cls) and worst.bound is not None,
                     bound_applies=not isinstance(source, Adaptive),
                     by_sequence=tuple(means.items()) if len(means) > 1 else (),

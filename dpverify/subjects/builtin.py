@@ -50,7 +50,7 @@ class BuiltIn:
         engine = open_engine(self.spec(pair.a))
         has_phases = engine.calibration.noise.phases > 1 and len(pair.a) <= _MOST_PHASED_ROUNDS
         tapes = range(_COIN_TAPES if engine.calibration.bandit or has_phases else 1)
-        for coins in [pair.options["coins"]] if "coins" in pair.options else tapes:
+        for coins in [int(pair.options["coins"])] if "coins" in pair.options else tapes:
             yield LearnerProgram(engine, coins)
 
     def sampled(self, losses: Floats) -> Plays:
@@ -140,4 +140,4 @@ def built_in_target(request: AuditRequest, pair: Pair | None) -> Target:
     )
     subject = Subject("builtin", algorithm.name, stored_options(read))
     own = None if isinstance(request.subject, str) else type(algorithm)
-    return Target(request, claim, subject, mechanism, near, own, notes)
+    return Target(request, claim, subject, mechanism, near, spec.own_code or own, notes)

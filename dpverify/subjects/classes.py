@@ -28,6 +28,8 @@ def stored_options(request: AuditRequest) -> dict[str, Any]:
     options |= {name: True for name in ("secure", "bandit") if getattr(request, name)}
     if "actions" in options:
         options["actions"] = np.asarray(options["actions"]).tolist()
+    if hasattr(options.get("aggregator"), "name"):
+        options["aggregator"] = options["aggregator"].name
     if not isinstance(options.get("geometry", ""), str):
         options["geometry"] = "a custom Geometry"
     return options

@@ -23,9 +23,10 @@ class LearnerProgram:
 
     def __init__(self, engine: Engine, coins: int = 0) -> None:
         self._engine, calibration, spec = engine, engine.calibration, engine.learner.spec
-        self._on_odds = calibration.domain.whole_simplex and not calibration.coins
-        self._affine = spec.learner.private_channel
-        rows = calibration.channel if self._affine else spec.dim
+        is_entropic = calibration.domain.whole_simplex and not calibration.coins
+        self._on_odds = is_entropic and not hasattr(spec.learner, "py_func")
+        self._on_channel = spec.learner.private_channel
+        rows = calibration.channel if self._on_channel else spec.dim
         self._rows = spec.dim - 1 if self._on_odds else rows
         draw, source = calibration.draw_coins, random_source(SeedSequence(coins))
         self._coins = draw_vectors(draw, source, spec.rounds, calibration.coins, 1)
@@ -36,9 +37,8 @@ class LearnerProgram:
         noise, rounds = self._engine.calibration.noise, self._engine.learner.spec.rounds
         source = f"the {noise.name} aggregator" if noise.name else "each round's fresh draw"
         outputs = np.repeat(np.arange(rounds), self._rows)
-        return TapeLayout(
-            noise.law, noise.width, self._engine.vector_rounds(), outputs, source, self._affine
-        )
+        vectors, is_affine = self._engine.vector_rounds(), self._on_channel and not noise.is_own
+        return TapeLayout(noise.law, noise.width, vectors, outputs, source, is_affine)
 
     def _play(self, losses: Floats, tapes: Floats, sink: sinks.Sink, rows: int) -> Floats:
         lanes = tapes.shape[1]
@@ -55,7 +55,7 @@ class LearnerProgram:
             with np.errstate(divide="ignore", invalid="ignore"):
                 out = np.log(plays[..., 1:] / plays[..., :1])
         else:
-            sink = sinks.channel if self._affine else sinks.plays
+            sink = sinks.channel if self._on_channel else sinks.plays
             out = self._play(data, tapes, sink, self._rows)
         return out.reshape(len(out), -1).T
 
@@ -68,7 +68,7 @@ class LearnerProgram:
         t, row = divmod(index, self._rows)
         if self._on_odds:
             return f"the odds of expert {row + 2} against expert 1 in round {t + 1}"
-        if not self._affine:
+        if not self._on_channel:
             return f"coordinate {row + 1} of the play in round {t + 1}"
         if self._engine.calibration.bandit and self._rows == 1:
             return f"the value forwarded in round {t + 1}"

@@ -34,9 +34,8 @@ _OPTIONAL = re.compile(r"<class |(typing\.)?(Optional|ForwardRef)|\|? ?None ?\|?
 
 def is_built_in(subject: Any) -> bool:
     """Whether it is a built-in's name, or a learner of the same kind."""
-    if isinstance(subject, str):
-        return not code.is_reference(subject)
-    return hasattr(subject, "calibrate") and not callable(subject)
+    found = code.loaded(subject)
+    return isinstance(found, str) or code.is_kernel(found)
 
 
 def _read(

@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Fused multiply-add is the only liberty taken: full `fastmath` would assume away NaN and infinity.
 # Kernels allocate nothing, so they go without Numba's reference counts (`_nrt`), whose atomic
 # updates would otherwise cost more than a round's arithmetic.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _LINE = 64  # bytes in a cache line
 
 
@@ -79,7 +79,7 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
 
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the result on disk."""
-    compiled, users_folder = numba.njit(**_OPTIONS)(function), numba.config.CACHE_DIR
+    compiled, users_folder = numba.njit(**OPTIONS)(function), numba.config.CACHE_DIR
     if _CACHE and not numba.config.DISABLE_JIT:
         numba.config.CACHE_DIR = _CACHE
         with suppress(RuntimeError):  # a function typed at a prompt has no file to be cached by
@@ -92,7 +92,7 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile into the kernels that call it. Python cannot call it."""
     inlined = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**inlined, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**inlined, **OPTIONS)(function))
 
 
 def entry_point(function: Callable[..., Any], signature: Any) -> Callable[..., Any]:

@@ -214,3 +214,21 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(run, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
     assert run("regret hedge pertes-é.npy --epsilon 1")[0] == 0
     assert b"pertes-\\xe9.npy" in sys.stdout.buffer.getvalue()
+
+
+def test_a_small_audit_of_a_function_loads_only_what_it_uses(tmp_path):
+    (tmp_path / "mine.py").write_text("def count(data, rng): return sum(data) + rng.laplace(0, 1)")
+    for name in "01":
+        (tmp_path / f"{name}.json").write_text(f"[{name}]")
+    code = (
+        "import sys; from dpverify.cli import main\n"
+        "status = main('audit mine.py:count --inputs 0.json 1.json --epsilon 1 --trials 1e4 "
+        "--seed 0 --confidence 0.999999'.split())\n"
+        "print(status, *sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    status, *loaded = done.stdout.splitlines()[-1].split()
+    unused = "numba pandas matplotlib sklearn statsmodels joblib scipy.stats scipy.optimize"
+    assert (status, set(unused.split()) & set(loaded)) == ("0", set())

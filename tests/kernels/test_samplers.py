@@ -110,8 +110,41 @@ def test_coins_are_uniform():
     check_law(sample(noise.uniform, 4), stats.uniform.cdf)
 
 
+@pytest.mark.parametrize("terms", [0, 1, 17])
+def test_draws_do_not_depend_on_how_the_cells_are_grouped(terms):
+    """Streams draw a few at a time, in scalar code. Simulations draw many, in vectors."""
+    draw, found = noise.laplace if terms else noise.gaussian, []
+    for size in (1, 63, 64, 1000, 100_800):
+        source, out = noise.random_source(SeedSequence(3), terms), np.zeros((100_800, 1))
+        for part in np.split(out, range(size, len(out), size)):
+            draw(source, terms or 1, 1.0, part, part)
+        found.append(out)
+    assert all(np.array_equal(each, found[0]) for each in found)
+
+
+@pytest.mark.parametrize("terms", [0, 1, 2, 9, 32])
+def test_the_curve_keeps_within_the_slack_of_each_diagonal(terms):
+    edges, heights, polynomial, slack = ziggurat.tables(32)[terms][:, :, None]
+    along = np.linspace(0, 1, 101)
+    x = edges[1:-1] + along * (edges[2:] - edges[1:-1])
+    density = (
+        np.polyval(polynomial[:terms, 0][::-1], x) * np.exp(-x) if terms else np.exp(-x * x / 2)
+    )
+    gaps = np.abs((density - heights[1:-1]) / (heights[2:] - heights[1:-1]) - along)
+    assert (gaps <= slack[1:-1]).all()
+    assert np.median(slack) < 0.01
+
+
 @pytest.mark.parametrize("dim", [1, 2, 3, 16])
-@pytest.mark.parametrize(("draw", "p"), [(norms.l2_norm, 2), (norms.max_norm, np.inf)])
+@pytest.mark.parametrize(
+    ("draw", "p"),
+    [
+        (norms.l2_norm, 2),
+        (norms.lone_l2_norm, 2),
+        (norms.max_norm, np.inf),
+        (norms.lone_max_norm, np.inf),
+    ],
+)
 def test_norm_noise_has_density_exp_of_minus_the_norm(draw, p, dim):
     check_norm_law(sample(draw, dim), p)
 

@@ -149,6 +149,9 @@ class ProductJacobian(Jacobian):
         shift = np.outer(when.shift, where.shift).ravel()
         return Solution(shift, doubt, when.determined and where.determined)
 
+    def null_part(self, steps: Floats, outputs: Flags) -> Floats:
+        return self._whole.null_part(steps, outputs)
+
     def tails(self) -> Floats:
         return np.outer(np.abs(self.time.tails()), self.space.tails()).ravel()
 

@@ -1,28 +1,26 @@
-"""Users' code that Numba has compiled. `agreement`, `gain` and `source` do not load it."""
+"""Users' code that Numba has compiled. Numba is loaded only once some such code is found."""
 
-import sys
-from functools import partial
 from typing import Any
 
-from dpverify_audits.mechanisms import Function, LearnerPlays, unwrapped
+from dpverify_audits.arrays import Floats
+from dpverify_audits.jitted.kinds import is_jitted
+from dpverify_audits.mechanisms import Function, LearnerPlays
 
 
-def is_jitted(code: Any) -> bool:
-    """Whether it is an `njit` function or a `jitclass`, perhaps with some arguments fixed."""
-    target = unwrapped(code.cls if isinstance(code, LearnerPlays) else code)
-    target = target.func if isinstance(target, partial) else target
-    if "numba" not in sys.modules:
-        return False
-    from numba.core.registry import CPUDispatcher
+class _FactoryPlays(LearnerPlays):
+    """A factory in Python may build a `jitclass`, whose rounds need not come back to Python."""
 
-    if isinstance(target, CPUDispatcher):
-        return not target.targetoptions.get("forceobj")
-    return isinstance(target, type) and "class_type" in vars(target)
+    def play(self, learner: Any, losses: Floats) -> Floats:
+        if not hasattr(type(learner), "_numba_type_"):
+            return super().play(learner, losses)
+        from dpverify_audits.jitted.learners import play_built
+
+        return play_built(learner, losses, self.bandit)
 
 
 def learner_plays(cls: Any, epsilon: float, delta: float, bandit: bool = False) -> LearnerPlays:
     if not is_jitted(cls):
-        return LearnerPlays(cls, epsilon, delta, bandit)
+        return _FactoryPlays(cls, epsilon, delta, bandit)
     from dpverify_audits.jitted.learners import JittedPlays
 
     return JittedPlays(cls, epsilon, delta, bandit)

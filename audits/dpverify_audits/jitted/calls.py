@@ -19,6 +19,11 @@ from dpverify_audits.runtime.runner import quietly
 _NOISE = re.compile(r"\x1b\[\d+m|Failed in nopython mode.*\n")
 
 
+def numba_cause(error: Exception) -> str:
+    """What the compiler refused and where, without its account of its own steps."""
+    return _NOISE.sub("", str(error)).partition("\nDuring:")[0].strip()
+
+
 class Callee:
     """An `njit` function or a `jitclass`, with any arguments that a `partial` has fixed."""
 
@@ -57,10 +62,9 @@ class Callee:
         return len(self._fixed.args)
 
     def refusal(self, what: str, error: Exception) -> InputError:
-        cause = _NOISE.sub("", str(error)).partition("\nDuring:")[0].strip()
         return InputError(
             f"Numba cannot compile {self.name} for {what}; fix it, give it what it takes, or "
-            f"remove the decorator:\n{cause}"
+            f"remove the decorator:\n{numba_cause(error)}"
         )
 
     def compiled(self, loop: Any, arguments: Iterable[Any], what: str) -> Any:

@@ -21,6 +21,7 @@ import cloudpickle
 import numpy as np
 
 from dpverify_audits.jitted import compiled_function, learner_plays
+from dpverify_audits.jitted.kinds import is_jitted
 from dpverify_audits.jitted.source import Rebinder
 from dpverify_audits.mechanisms import Function, LearnerPlays, unwrapped
 
@@ -112,7 +113,7 @@ def measure(code: Any, settings: Any, data: Any) -> str | None:
 
     rebind, how = Rebinder(partial(_copied, numba.njit)), "`numba.njit`"
     plain, jitted = code, rebind(code)
-    helpers = sum(isinstance(each, FunctionType) for each, _ in rebind.made.values())
+    helpers = sum(is_jitted(each) for _, each in rebind.made.values())
     if settings:
         plain, how, helpers = LearnerPlays(code, *settings), "Numba's `jitclass`", helpers + 1
         learner = plain.start(len(data), data.shape[1], np.random.default_rng())

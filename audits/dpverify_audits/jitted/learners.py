@@ -1,7 +1,7 @@
 """Play a `jitclass` learner's rounds, and its trials, in compiled loops."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numba
@@ -16,8 +16,10 @@ from dpverify_audits.jitted.cells import borrowed, restore
 from dpverify_audits.jitted.functions import JittedFunction
 from dpverify_audits.jitted.threads import BEATS, STOP, call_loop, own_signals, run_apart, seeded
 from dpverify_audits.mechanisms import LearnerPlays
+from dpverify_audits.runtime.guards import WATCHDOG
 from dpverify_audits.runtime.runner import hang_limit
 
+_SPAN = 1024
 _MISFIT = "predict() must return dim numbers, or an arm from 0 to dim - 1"
 
 
@@ -63,10 +65,8 @@ def _store_by_type(prediction: Any, plays: Any, t: Any, bandit: Any) -> Any:
 overload(_store, strict=False, jit_options={"forceinline": True})(_store_by_type)
 
 
-@lru_cache(maxsize=32)
-def _loops(build: Any, bandit: bool) -> tuple[Any, Any]:
-    """One run, which returns its plays; and many, which return the last learner."""
-
+@cache
+def _rounds(bandit: bool) -> Any:
     def play(signals: Ints, learner: Any, losses: Floats, plays: Floats) -> None:
         plays = borrowed(plays)
         for t in range(len(losses)):
@@ -83,7 +83,23 @@ def _loops(build: Any, bandit: bool) -> tuple[Any, Any]:
             if signals[STOP]:
                 raise RuntimeError
 
-    rounds = numba.njit(play)
+    return numba.njit(play)
+
+
+def play_built(learner: Any, losses: Floats, bandit: bool) -> Floats:
+    """Play a learner that Python has built, in spans between which a hang would be noticed."""
+    plays = np.empty(losses.shape)
+    for start in range(0, len(losses), _SPAN):
+        span = slice(start, start + _SPAN)
+        _rounds(bandit)(own_signals(), learner, np.ascontiguousarray(losses[span]), plays[span])
+        WATCHDOG.calls += 1
+    return plays
+
+
+@lru_cache(maxsize=32)
+def _loops(build: Any, bandit: bool) -> tuple[Any, Any]:
+    """One run, which returns its plays; and many, which return the last learner."""
+    rounds = _rounds(bandit)
 
     def one(losses: Floats, signals: Ints, arguments: Any) -> Floats:
         plays = np.empty(losses.shape)

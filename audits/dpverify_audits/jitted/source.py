@@ -5,7 +5,7 @@ from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from dpverify_audits.jitted import is_jitted
+from dpverify_audits.jitted.kinds import is_jitted
 from dpverify_audits.mechanisms import unwrapped
 from dpverify_audits.runtime.state import names_in
 

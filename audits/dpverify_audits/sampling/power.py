@@ -16,6 +16,7 @@ from dpverify_audits.sampling.experiment import Experiment, reads_low_bits
 SHARE = 0.12  # of the budget
 LEAST_RUNS, MOST_RUNS = 40, 20_000  # at one factor
 MOST_FACTORS = 4
+SLOW_RUNS = 600  # in all, that are made however much slower a thinned run is
 _FIRST_SAMPLE = 1 << 20  # numbers that no other sample has
 
 
@@ -26,7 +27,8 @@ def measure_power(budget: Budget, source: Experiment, promise: float) -> tuple[f
     """
     claim, wanted = budget.claim, budget.settings.must_catch
     total = min(budget.trials_left, budget.seconds_left / budget.pace(source))
-    spare = min(SHARE * total / source.slowdown, budget.trials_left - budget.needed)
+    spare = min(SHARE * total, budget.trials_left - budget.needed)
+    spare = min(spare, max(spare / source.slowdown, SLOW_RUNS))
     least = max(LEAST_RUNS, 2 * min(source.sizes or [1]))
     factors = int(np.clip(spare // (3 * least), spare >= least, MOST_FACTORS))
     final, deadline = (total - spare) / 2, time.monotonic() + SHARE * budget.seconds_left

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import cast
+from typing import Any, cast
 
 from dpverify.learners.aggregators import blt, kary, phases, toeplitz, trees
 from dpverify.learners.aggregators.base import (
@@ -40,9 +40,20 @@ FIRST_AUTO = "auto-1"  # `auto` as release 0.1 chose it, which that release's fi
 _FIRST_CHOICES = ("tree", "honaker", "kary", "blt", "toeplitz")
 
 
+def find(aggregator: Any) -> Aggregator | None:
+    """An aggregator by its name, or a user's as itself. None stands for a choice to be made."""
+    if isinstance(aggregator, Aggregator):
+        return aggregator
+    if aggregator == FIRST_AUTO:
+        return None
+    name = getattr(aggregator, "name", aggregator or "tree")
+    return AGGREGATORS.get(rules.one_of("aggregator", name, [*AGGREGATORS, "auto"]))
+
+
 def calibrate(
-    name: str, law: Law, rounds: int, width: int, diameter: float, epsilon: float, delta: float,
-    secure: bool = False, cost: Callable[[NoisePlan], float] = attrgetter("deviation"),
+    kind: str | Aggregator, law: Law, rounds: int, width: int, diameter: float, epsilon: float,
+    delta: float, secure: bool = False,
+    cost: Callable[[NoisePlan], float] = attrgetter("deviation"),
 ) -> NoisePlan:  # fmt: skip
     """Noise for the sums of the first 0 to rounds - 1 losses; the last loss is never used."""
     if epsilon == math.inf:
@@ -50,8 +61,9 @@ def calibrate(
     paying = partial(
         independent, law, width, diameter, epsilon=epsilon, delta=delta, discrete=secure
     )
-    plan = min(AGGREGATORS[name].plans(max(1, rounds - 1), law, paying), key=cost)
-    return replace(plan, aggregator=AGGREGATORS[name])
+    aggregator = AGGREGATORS[kind] if isinstance(kind, str) else kind
+    plan = min(aggregator.plans(max(1, rounds - 1), law, paying), key=cost)
+    return replace(plan, aggregator=aggregator)
 
 
 def choices(rounds: int, dim: int, delta: float, secure: bool = False) -> list[tuple[str, Law]]:
@@ -75,7 +87,7 @@ def _centred_diameter(dim: int, norm: float) -> float:
 
 
 def aggregate(
-    name: str | None, law: str | None, rounds: int, losses: LossSet, epsilon: float, delta: float,
+    name: Any, law: str | None, rounds: int, losses: LossSet, epsilon: float, delta: float,
     cost: Callable[[NoisePlan], float], default: Law = "laplace", *, secure: bool = False,
     centred: bool = False,
 ) -> NoisePlan:  # fmt: skip
@@ -83,26 +95,25 @@ def aggregate(
 
     `centred` says that the plays ignore a shift common to all the sums.
     """
-    if name != FIRST_AUTO:
-        name = rules.one_of("aggregator", name or "tree", [*AGGREGATORS, "auto"])
+    named = find(name)
     default = "gaussian" if delta > 0 else "laplace" if secure else default
     usual = cast(Law, rules.one_of("noise", law or default, LAWS))
-    if name in AGGREGATORS:
-        laws, most = AGGREGATORS[name].laws, AGGREGATORS[name].most_cells
+    if named:
+        name, laws, most = named.name, named.laws, named.most_cells
         if law not in (None, *laws):
             raise InputError(f"{name} works with {laws[0]} noise only; leave the noise out")
         if rounds * losses.dim > most:
             raise InputError(f"{name} holds at most {most:,} rounds x dim; use blt")
-        options = [(name, usual if usual in laws else laws[0])]
+        options = [(named, usual if usual in laws else laws[0])]
     else:
         options = [
-            (kind, each)
+            (AGGREGATORS[kind], each)
             for kind, each in choices(rounds, losses.dim, delta, secure)
             if law in (None, each) and (name == "auto" or kind in _FIRST_CHOICES)
-        ] or [("tree", usual)]
+        ] or [(AGGREGATORS["tree"], usual)]
 
-    def plan(kind: str, law: Law) -> NoisePlan:
-        norm, centres = LAWS[law][1], centred and AGGREGATORS[kind].centres
+    def plan(kind: Aggregator, law: Law) -> NoisePlan:
+        norm, centres = LAWS[law][1], centred and kind.centres
         diameter = _centred_diameter(losses.dim, norm) if centres else losses.diameter(norm)
         return calibrate(kind, law, rounds, losses.dim, diameter, epsilon, delta, secure, cost)
 

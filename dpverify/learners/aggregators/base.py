@@ -41,6 +41,7 @@ class Aggregator(ABC):
     name: str
     summary: str
     laws: tuple[Law, ...] = tuple(LAWS)
+    is_own = False  # a user's, so its noise may be neither linear nor of one law in every round
     alias = False  # another aggregator with its law fixed, which `auto` need not try
     whole_weights = False  # draws are added with weight 1, as the secure mode needs
     centres = False  # where plays ignore a shift common to all experts, it does not pay for one
@@ -81,6 +82,10 @@ class NoisePlan:
     @property
     def name(self) -> str | None:
         return self.aggregator.name if self.aggregator else None
+
+    @property
+    def is_own(self) -> bool:
+        return bool(self.aggregator and self.aggregator.is_own)
 
     @property
     def premix(self) -> Callable[[int, bool], Premix] | None:
