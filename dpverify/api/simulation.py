@@ -1,7 +1,7 @@
 """Many independent runs of a learner, with every play kept."""
 
 from contextlib import chdir
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.random import SeedSequence
 
 from dpverify.engine.cpu import child, fill_plays
 from dpverify.engine.devices import open_engine
+from dpverify.inputs.code import is_reference, load
 from dpverify.learners.catalogue import make_spec
 from dpverify.options import rules, shared
 from dpverify.options.base import Option, takes, whole
@@ -18,6 +19,7 @@ from dpverify.subjects.resolve import is_built_in
 from dpverify_audits.arrays import Floats
 from dpverify_audits.errors import InputError
 from dpverify_audits.jitted import learner_plays
+from dpverify_audits.mechanisms import unwrapped
 from dpverify_audits.neighbours.losssets import as_numbers
 from dpverify_audits.runtime.pools import open_pool
 from dpverify_audits.runtime.progress import progress
@@ -58,11 +60,12 @@ def simulate(request: SimulateRequest) -> Floats:
             "cells; ask for fewer, or use audit or regret, which store no plays"
         )
     root = SeedSequence(request.seed)
-    with chdir("."):  # users' code may change the folder
-        if not is_built_in(request.learner):
-            return _simulate_users(request, table, root)
+    with chdir("."):  # users' code may change the folder, and then count on that
+        learner = load(request.learner) if is_reference(request.learner) else request.learner
+        if not is_built_in(unwrapped(learner)):
+            return _simulate_users(replace(request, learner=learner), table, root)
     rules.unused("a built-in", bandit=request.bandit)
-    engine = open_engine(make_spec(request.learner, *sizes, **options))
+    engine = open_engine(make_spec(unwrapped(learner), *sizes, **options))
     engine.calibration.domain.losses.require(table)
     lanes = engine.lanes(count)
     chunk, plays = engine.chunk(len(table), lanes), aligned(count, *table.shape, make=np.empty)

@@ -7,6 +7,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
+from contextlib import chdir
 from functools import cache, reduce
 from importlib.util import decode_source
 from pathlib import Path
@@ -88,8 +89,11 @@ def is_kernel(code: Any) -> bool:
 
 
 def loaded(value: Any) -> Any:
-    """What a reference names. Any other value is left as it is."""
-    return load(value).__wrapped__ if is_reference(value) else value
+    """What a reference names, with any change of folder undone. Other values stay as they are."""
+    if not is_reference(value):
+        return value
+    with chdir("."):
+        return load(value).__wrapped__
 
 
 def is_reference(subject: Any) -> bool:

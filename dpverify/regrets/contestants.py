@@ -14,6 +14,7 @@ from dpverify.subjects import declared
 from dpverify.subjects.resolve import is_built_in
 from dpverify_audits.errors import InputError
 from dpverify_audits.jitted import learner_plays
+from dpverify_audits.mechanisms import unwrapped
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,14 @@ def contestant(
 
     `size` is the rounds, dim, epsilon and delta at which a factory is asked for its decision set.
     """
-    if is_built_in(learner):
-        found = catalogue.find(learner, catalogue.LEARNERS)
+    cls = code.load(learner) if code.is_reference(learner) else learner
+    if is_built_in(unwrapped(cls)):
+        found = catalogue.find(unwrapped(cls), catalogue.LEARNERS)
         rules.unused(f"the built-in {found.name}", bandit=bandit and alone)
         known = (*found.options, "fault", "secure")
         return Contestant(
             found.name, found, {k: v for k, v in options.items() if alone or k in known}
         )
-    cls = code.load(learner) if isinstance(learner, str) else learner
     if not callable(cls):
         raise InputError(
             f"{learner!r:.60} is not a learner; give a built-in's name, a class, or a function "
