@@ -8,7 +8,9 @@ Only counts are kept. It exits 1 if a test rejects, which correct samplers do on
 import argparse
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numba
 import numpy as np
@@ -16,12 +18,13 @@ from scipy import special, stats
 
 from dpverify_audits.arrays import Floats, Ints
 from dpverify_kernels import elementary
-from dpverify_kernels.random import noise
+from dpverify_kernels.random import noise, norms
 from dpverify_kernels.random.noise import Sampler, random_source
 
 LEVEL = 1e-6
 BINS, REACH = 1 << 14, 20  # bins far finer than the sampler's layers, out to 20 deviations
 _BLOCK = (16, 256)
+NORM_DIM = 2  # few coordinates give the Gamma sampler its most rejections
 
 
 def upper_tail(terms: int, x: Floats) -> Floats:
@@ -63,6 +66,28 @@ def count_draws(terms: int, draws: int, seed: int, draw: Sampler | None = None) 
     return counts
 
 
+def norm_tail(dim: int, x: Floats) -> Floats:
+    """P[X > x], where X is the norm of a vector with density exp(-norm), given a random sign."""
+    return special.gammaincc(dim, x) / 2
+
+
+def count_norms(draw: Sampler, norm: float, vectors: int, seed: int) -> Ints:
+    """Histogram the norms of vectors of NORM_DIM coordinates, each signed as its first one is."""
+    source, counts = random_source(np.random.SeedSequence(seed)), np.zeros(BINS, dtype=np.int64)
+    zero, out = np.zeros((2, NORM_DIM, 2048))
+    for _ in range(0, vectors, out.shape[1]):
+        draw(source, 1, 1.0, zero, out)
+        _tally(_signed_norms(out, norm), 1 / bin_width(NORM_DIM), counts)
+    return counts
+
+
+@numba.njit
+def _signed_norms(pairs: Floats, norm: float) -> Floats:
+    first, second = np.abs(pairs[0]), np.abs(pairs[1])
+    sizes = np.sqrt(first**2 + second**2) if norm == 2 else np.maximum(first, second)
+    return np.copysign(sizes, pairs[0])
+
+
 @dataclass(frozen=True)
 class Fit:
     law: float  # the p-value of the chi-square test over all bins
@@ -75,10 +100,10 @@ class Fit:
         return min(1.0, len(each) * min(each))
 
 
-def judge(counts: Ints, terms: int) -> Fit:
+def judge(counts: Ints, terms: int, tail: Callable[[int, Floats], Floats] = upper_tail) -> Fit:
     """Compare a histogram with the law: all bins at once, then each tail at each power of ten."""
     draws, edges = int(counts.sum()), bin_width(terms) * np.arange(BINS // 2)
-    expected = draws * upper_tail(terms, edges)
+    expected = draws * tail(terms, edges)
     sides = counts[BINS // 2 :], counts[: BINS // 2][::-1]
     beyond = np.array([side[::-1].cumsum()[::-1] for side in sides])
     kept = [0]  # merge bins until each expects 100 draws, so that the chi-square law applies
@@ -103,18 +128,24 @@ def our_exp(x: Floats) -> Floats:
 
 
 @numba.njit(fastmath={"contract"})
+def our_exp2(x: Floats) -> Floats:
+    return np.array([elementary.exp2(value) for value in x])
+
+
+@numba.njit(fastmath={"contract"})
 def our_log(x: Floats) -> Floats:
     return np.array([elementary.log(value) for value in x])
 
 
 def elementary_errors(points: int, seed: int = 0) -> tuple[float, float]:
-    """The largest relative errors of exp on [-600, 600], and of log on the normal numbers."""
+    """The largest relative errors of exp and exp2 on [-600, 600], and of log on the normal numbers."""
     rng, worst = np.random.default_rng(seed), np.zeros(2)
     for _ in range(0, points, 1 << 18):
         x = rng.uniform(-1, 1, (4, 1 << 16)) * [[600], [30], [1], [1e-6]]
         x = np.append(x, [-600, 600, 1e-300])
         y = np.append(np.exp(x[:-1]), [np.finfo(float).tiny, np.finfo(float).max, 1 - 2.0**-53])
-        errors = our_exp(x) / np.exp(x) - 1, our_log(y) / np.log(y) - 1
+        powers = np.append(our_exp(x) / np.exp(x), our_exp2(x) / np.exp2(x))
+        errors = powers - 1, our_log(y) / np.log(y) - 1
         worst = np.maximum(worst, [np.abs(error).max() for error in errors])
     return float(worst[0]), float(worst[1])
 
@@ -128,13 +159,22 @@ def main() -> int:
     )  # fmt: skip
     parser.add_argument("--seed", type=int, default=0)
     args, passed = parser.parse_args(), True
-    for terms in args.terms:
-        began = time.process_time()
-        fit = judge(count_draws(terms, int(args.draws), args.seed), terms)
-        passed &= fit.p_value > LEVEL / len(args.terms)
-        print(
-            f"\n{f'Laplace, sum of {terms}' if terms else 'normal'}: {args.draws:.0e} draws", end=""
+    draws, seed = int(args.draws), args.seed
+    laws = {
+        f"Laplace, sum of {k}" if k else "normal": (
+            partial(count_draws, k, draws, seed),
+            k,
+            upper_tail,
         )
+        for k in args.terms
+    }
+    for name, draw, norm in (("l2", norms.l2_norm, 2.0), ("max", norms.max_norm, math.inf)):
+        laws[f"{name} norm"] = partial(count_norms, draw, norm, draws, seed), NORM_DIM, norm_tail
+    for name, (count_them, terms, tail) in laws.items():
+        began = time.process_time()
+        fit = judge(count_them(), terms, tail)
+        passed &= fit.p_value > LEVEL / len(laws)
+        print(f"\n{name}: {args.draws:.0e} draws", end="")
         print(f" in {time.process_time() - began:.0f} s; law p = {fit.law:.3f}", end="")
         print(f"; all tests p = {fit.p_value:.3f}\n{'beyond':>9}{'count':>14}{'expected':>17}  p")
         for threshold, count, expected, p_value in fit.tails:

@@ -2,11 +2,19 @@
 
 import gc
 import os
+from collections import Counter
 
 import pytest
 
 # Test workers fill the processors, so a library's own threads would only wait on one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+FEW_AND_SLOW = {"test_tutorial", "test_alignment_postprocessing", "test_cuda_compile"}
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that no worker is left to finish one alone."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path.stem not in FEW_AND_SLOW, -sizes[item.path]))
 
 
 def pytest_collection_finish():

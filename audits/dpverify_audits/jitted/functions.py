@@ -20,6 +20,7 @@ from dpverify_audits.runtime.outputs import Outcome, Stack, Stacks, flatten, num
 from dpverify_audits.runtime.runner import copier
 
 _MOST_SHAPES, _MOST_LENGTHS, _MOST_CELLS = 512, 16, 1 << 26
+_FORMS = ("list", "array", "floats")
 _MOST_INPUTS = 256  # that are kept ready
 _RUN, _SHAPES, _WANTED = range(3)  # the next run; shapes seen; the cells of an output returned
 
@@ -124,22 +125,22 @@ class JittedFunction(Function):
 
     is_compiled = True
 
-    def __init__(self, code: Any, example: Any) -> None:
+    def __init__(self, code: Any, example: Any, forms: tuple[str, ...] = _FORMS) -> None:
         self._callee = code if isinstance(code, Callee) else Callee(code)
         super().__init__(self._written())
         self.is_reentrant, self._example = self._callee.is_reentrant, example
         self._ready: dict[int, tuple[Any, Any, Any]] = {}  # an input, its array, the output's type
         self.search, errors = searchsorted, []
-        for self._form in ("list", "array", "floats"):
+        for self._form in forms:
             try:
                 self._prepared(example)
                 return
             except InputError as error:
                 errors.append(error)
-        raise errors[1]
+        raise errors[len(errors) // 2]  # that for an array
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._callee, self._example)
+        return type(self), (self._callee, self._example, (self._form,))
 
     def _written(self) -> Any:
         return self._callee.source
@@ -208,7 +209,12 @@ class JittedFunction(Function):
 
     def many(self, data: Any, rng: Any, runs: int, failed: Callable[[BaseException], Any]) -> Any:
         if runs == 1:
-            return super().many(data, rng, runs, failed)
+            try:
+                return [flatten(self.call(data, rng))]
+            except InputError:
+                raise
+            except Exception as error:
+                return [failed(error)]
         loop, original, kind = self._prepared(data)
         (before, after), fresh = self._around(original, rng, None), copier(original)
         is_restored = can_restore(numba.typeof(original))

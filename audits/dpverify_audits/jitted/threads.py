@@ -36,12 +36,13 @@ def run_apart(work: Callable[[], Result], limit: float, is_reentrant: bool) -> R
 
     watchdog.start(limit)
     try:
-        future = in_background(begin)[0]
+        future, thread = in_background(begin)
         while not wait([future], TICK).done:
             stop_if_abandoned()
             watchdog.calls, watchdog.running = int(signals[BEATS]), bool(signals[RUNNING])
             if watchdog.is_stalled():
                 raise watchdog.error(None)
+        thread.join()
         return future.result()
     finally:
         signals[STOP] = 1
