@@ -2,7 +2,8 @@
 
     python -m benchmarks.kernels [--size 256x8] [--cells 8e6] [--only hedge exp3]
 
-Both sides store every play. It exits 1 if a kernel is under 3 times as fast.
+Both sides store every play. It exits 1 if a kernel is under 3 times as fast, or under 5 times where
+`auto` picks it, as it does Toeplitz noise if there is a delta.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from benchmarks import numpy_learners
 from benchmarks.suites.cases import CASES
 from benchmarks.timing import fastest, random_losses, size
 
-TARGET = 3.0
+TARGET, PICKED = 3.0, {"hedge-auto": 5.0, "hedge-toeplitz": 5.0}
 
 
 def main() -> int:
@@ -23,7 +24,7 @@ def main() -> int:
     parser.add_argument("--size", type=size, default=(256, 8), metavar="ROUNDSxDIM")
     parser.add_argument("--cells", type=float, default=8e6, help="trials x rounds x dim")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     args, short = parser.parse_args(), []
     rounds, dim = args.size
     trials = max(1, int(args.cells / rounds / dim))
@@ -39,9 +40,9 @@ def main() -> int:
         with threadpool_limits(1):
             plain, ours = (1e9 * t / trials / losses.size for t in fastest(calls, args.repeats))
         print(f"{case:22}{plain:8.1f}{ours:8.1f}{plain / ours:7.1f}", flush=True)
-        if plain < TARGET * ours:
+        if plain < PICKED.get(case, TARGET) * ours:
             short.append(case)
-    print(f"under {TARGET:g} times: {', '.join(short) or 'none'}")
+    print(f"under the target: {', '.join(short) or 'none'}")
     return int(bool(short))
 
 

@@ -41,7 +41,7 @@ def main() -> int:
     parser.add_argument("--sizes", type=size, nargs="+", default=[(16, 2), (256, 8), (1024, 32)])
     parser.add_argument("--cells", type=float, default=3.2e7, help="trials x rounds x dim")
     parser.add_argument("--audit-cells", type=float, default=2e9, help="the same, on each input")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     args, met = parser.parse_args(), True
     print(
         "size      threads     NumPy/s   simulate/s   ratio (target)      audit/s   share (target)"

@@ -160,14 +160,10 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     args, passed = parser.parse_args(), True
     draws, seed = int(args.draws), args.seed
-    laws = {
-        f"Laplace, sum of {k}" if k else "normal": (
-            partial(count_draws, k, draws, seed),
-            k,
-            upper_tail,
-        )
-        for k in args.terms
-    }
+    laws = {}
+    for terms in args.terms:
+        name = f"Laplace, sum of {terms}" if terms else "normal"
+        laws[name] = partial(count_draws, terms, draws, seed), terms, upper_tail
     for name, draw, norm in (("l2", norms.l2_norm, 2.0), ("max", norms.max_norm, math.inf)):
         laws[f"{name} norm"] = partial(count_norms, draw, norm, draws, seed), NORM_DIM, norm_tail
     for name, (count_them, terms, tail) in laws.items():

@@ -58,12 +58,9 @@ def plain_state(rounds: int, stride: int = 1) -> SinkState:
 
 def draw_vectors(draw: Sampler, source: NoiseSource, count: int, width: int, lanes: int) -> Floats:
     """Independent unit draws, shaped (count, width, lanes)."""
-    return _redraw(draw, source, aligned(count, width, lanes, make=np.empty))
-
-
-def _redraw(draw: Sampler, source: NoiseSource, out: Floats) -> Floats:
-    runner, store = noise_runner(aggregators.fresh, draw), aligned(1, *out.shape[1:])
-    runner(source, np.ones(2), store, 0, out, np.empty(len(out), dtype=np.int64))
+    out, store = np.empty((count, width, lanes)), np.zeros((1, width, lanes))
+    runner = noise_runner(aggregators.fresh, draw)
+    runner(source, np.ones(2), store, 0, out, np.empty(count, dtype=np.int64))
     return out
 
 
@@ -128,7 +125,7 @@ class Engine:
         draw = noise.gaussian_tape if self.calibration.noise.law == "gaussian" else noise.tape
         if self.premix:
             mix = self.premix(len(tape) // 2, self.calibration.noise.padded)
-            tape, draw = mix(np.array(tape, np.float64, order="C")), noise.tape
+            tape, draw = mix(tape), noise.tape
         return Randomness(draw, tape_source(tape, phase), noise.tape, tape_source(coins))
 
     def vector_rounds(self) -> Ints:
@@ -156,10 +153,10 @@ class Engine:
             return
         rounds = self.learner.spec.rounds
         mix = self.premix(rounds, plan.padded)
-        draws = aligned(2 * rounds, plan.width, lanes, make=np.empty)
+        mixed = aligned(rounds, plan.width, lanes, make=np.empty)
         for first in range(0, trials, lanes):
-            mixed = tape_source(mix(_redraw(plan.draw, randomness.noise, draws)))
-            taped = replace(randomness, draw=noise.tape, noise=mixed)
+            mix.of_normals(randomness.noise, mixed)
+            taped = replace(randomness, draw=noise.tape, noise=tape_source(mixed))
             count, part = min(lanes, trials - first), out[first : first + lanes]
             self.play(losses, count, lanes, taped, sink, sink_state, part, counts)
 

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.random import SeedSequence
 from numpy.testing import assert_allclose
 from scipy import linalg
 from scipy.optimize import linprog
 
-from dpverify.learners.aggregators import calibrate
+from dpverify.engine.cpu import draw_vectors
+from dpverify.learners.aggregators import calibrate, toeplitz
 from dpverify_kernels import aggregators, faults
-from dpverify_kernels.convolution import causal_filter
+from dpverify_kernels.convolution import CausalFilter
 from dpverify_kernels.driver import noise_runner
 from dpverify_kernels.random import noise
 from tests import oracles_noise as oracle
@@ -115,14 +117,25 @@ def test_the_scale_pays_for_the_worst_loss(name, law, rounds):
 
 
 @pytest.mark.parametrize("columns", [1, 5, 64, 131])
-@pytest.mark.parametrize("rounds", [1, 2, 3, 31, 32, 33, 700])
-def test_the_causal_filter_equals_the_matrix_product_even_in_place(rounds, columns):
+@pytest.mark.parametrize("rounds", [1, 2, 3, 4, 32, 33, 34, 700])
+def test_the_causal_filter_equals_the_matrix_product(rounds, columns):
     rng = np.random.default_rng(rounds)
-    (series, weights), values = rng.normal(size=(2, rounds)), rng.normal(size=(rounds, 2, columns))
-    expected = np.tril(linalg.toeplitz(series)) @ values[:, 0] + weights[:, None] * values[:, 1]
-    out = values.reshape(-1, columns)[:rounds]
-    causal_filter(series)(values, weights, out)
-    assert_allclose(out, expected, atol=1e-12)
+    series, weights = rng.normal(size=rounds - 1), rng.normal(size=rounds)
+    values = rng.normal(size=(2 * rounds, columns))
+    expected = weights[:, None] * values[1::2]
+    expected[1:] += np.tril(linalg.toeplitz(series)) @ values[2::2]
+    assert_allclose(CausalFilter(series, weights)(values), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("dim", "lanes"), [(70, 1), (3, 5), (3, 64)])
+def test_fresh_draws_are_filtered_as_given_ones_are(dim, lanes):
+    mix, out = toeplitz.toeplitz_premix(9, True), np.empty((9, dim, lanes))
+    mix.of_normals(noise.random_source(SeedSequence(1)), out)
+    groups, source = (3 if lanes == 64 else 1), noise.random_source(SeedSequence(1))
+    draws = [
+        draw_vectors(noise.gaussian, source, 18, out[0].size // groups, 1) for _ in range(groups)
+    ]
+    assert_allclose(out.reshape(9, -1), mix(np.hstack(draws))[..., 0], atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,11 @@ from typing import TypeAlias
 import numpy as np
 
 from dpverify_audits.accounting.gaussian import gaussian_mu
-from dpverify_audits.arrays import Floats
 from dpverify_audits.errors import InputError
 from dpverify_audits.interfaces import Law
 from dpverify_kernels import aggregators
 from dpverify_kernels.aggregators import Aggregate
+from dpverify_kernels.convolution import CausalFilter
 from dpverify_kernels.random import noise, norms
 from dpverify_kernels.random.noise import Sampler
 
@@ -32,7 +32,6 @@ LAWS: dict[Law, tuple[Sampler, float]] = {  # the sampler, and the norm that it 
 }
 SECURE_LAWS: tuple[Law, ...] = ("laplace", "gaussian")  # those with an exact discrete sampler
 Paying: TypeAlias = Callable[[float], "NoisePlan"]  # fresh noise that pays for so many uses
-Premix: TypeAlias = Callable[[Floats], Floats]  # overwrites two vectors a round with their noise
 
 
 class Aggregator(ABC):
@@ -48,7 +47,7 @@ class Aggregator(ABC):
     restarts = True  # it can be calibrated afresh for each epoch
     most_cells = most_padded_cells = math.inf  # rounds x dim
     # If set, all of a run's noise is made before it starts. It takes the rounds, and `padded`.
-    premix: Callable[[int, bool], Premix] | None = None
+    premix: Callable[[int, bool], CausalFilter] | None = None
 
     @abstractmethod
     def calibrate(self, sums: int, law: Law, paying: Paying) -> "NoisePlan":
@@ -88,7 +87,7 @@ class NoisePlan:
         return bool(self.aggregator and self.aggregator.is_own)
 
     @property
-    def premix(self) -> Callable[[int, bool], Premix] | None:
+    def premix(self) -> Callable[[int, bool], CausalFilter] | None:
         return self.aggregator.premix if self.aggregator else None
 
     @property

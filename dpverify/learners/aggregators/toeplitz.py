@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dpverify.learners.aggregators.base import Aggregator, NoisePlan, Paying, Premix
+from dpverify.learners.aggregators.base import Aggregator, NoisePlan, Paying
 from dpverify_audits.arrays import Floats
 from dpverify_audits.interfaces import Law
-from dpverify_kernels.convolution import causal_filter
+from dpverify_kernels.convolution import CausalFilter
 
 
 def _root_series(length: int) -> Floats:
@@ -22,19 +22,11 @@ def root_norm(length: int) -> float:
     return float(np.square(_root_series(head)).sum() + tail)
 
 
-def toeplitz_premix(rounds: int, padded: bool) -> Premix:
+def toeplitz_premix(rounds: int, padded: bool) -> CausalFilter:
     """Of each round's two normal vectors, the first is filtered and the second pads."""
     series = _root_series(rounds - 1)
     reached = np.concatenate([[0.0], np.cumsum(series**2)])
-    padding, apply = np.sqrt(max(1.0, reached[-1]) - reached) * padded, causal_filter(series)
-
-    def mix(draws: Floats) -> Floats:
-        rows = draws.reshape(2 * rounds, -1)
-        rows[0] = padding[0] * rows[1]
-        apply(rows[2:].reshape(rounds - 1, 2, rows.shape[1]), padding[1:], rows[1:rounds])
-        return draws[:rounds]
-
-    return mix
+    return CausalFilter(series, np.sqrt(max(1.0, reached[-1]) - reached) * padded)
 
 
 class Toeplitz(Aggregator):
