@@ -138,7 +138,7 @@ def our_log(x: Floats) -> Floats:
 
 
 def elementary_errors(points: int, seed: int = 0) -> tuple[float, float]:
-    """The largest relative errors of exp and exp2 on [-600, 600], and of log on the normal numbers."""
+    """The largest relative errors of exp and exp2 on [-600, 600], and of log on normal numbers."""
     rng, worst = np.random.default_rng(seed), np.zeros(2)
     for _ in range(0, points, 1 << 18):
         x = rng.uniform(-1, 1, (4, 1 << 16)) * [[600], [30], [1], [1e-6]]

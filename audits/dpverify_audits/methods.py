@@ -52,7 +52,7 @@ def run_methods(
     audit = _Audit([each for each in METHODS if each.name in names], mechanism, claim, settings)
     is_searched = isinstance(neighbours, Searchable) and mechanism.function
     if is_jitted(mechanism.function):
-        audit.take_compiled(next(iter(neighbours.propose())), bool(audit.exact or is_searched))
+        audit.take_compiled(list(neighbours.propose()), bool(audit.exact or is_searched))
     elif (audit.exact or is_searched) and mechanism.function and not mechanism.programs:
         _try_in_a_worker(Function(mechanism.function), neighbours, settings)
     audit.started, notes = monotonic(), []
@@ -85,10 +85,11 @@ class _Audit:
         self.notes: list[str] = []
         self.started = monotonic()
 
-    def take_compiled(self, first: Pair, needs_source: bool) -> None:
+    def take_compiled(self, pairs: list[Pair], needs_source: bool) -> None:
         """Sampling is to run the compiled code. All else runs its source, if the two agree."""
-        compiled = compiled_function(self.mechanism.function, first.a)
-        reason = disagreement(compiled, [first], self.settings.seed) if needs_source else None
+        inputs = (data for pair in pairs for data in (pair.a, pair.b))
+        compiled = compiled_function(self.mechanism.function, *inputs)
+        reason = disagreement(compiled, pairs[:1], self.settings.seed) if needs_source else None
         function = partial(_called, compiled) if reason else compiled.source
         self.mechanism = replace(
             self.mechanism, function=function, compiled=compiled, hidden_noise=reason
@@ -96,7 +97,7 @@ class _Audit:
 
     def _for_compiled(self, method: Method, finding: Any, neighbours: Neighbours) -> Any:
         """An exact finding stands only if the source agrees on every pair that it rests on."""
-        if not (self.mechanism.compiled and method.exact and finding.pairs_tried):
+        if not (self.mechanism.compiled and method.exact and finding.pairs_tried and finding.pair):
             return finding
         pairs = [finding.pair, *islice(neighbours.propose(exact=True), finding.pairs_tried)]
         pairs = pairs[: 1 if finding.verdict else None]

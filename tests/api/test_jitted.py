@@ -96,6 +96,13 @@ def test_a_search_finds_the_pair_and_sampling_refutes_on_it():
 
 
 @numba.njit
+def in_place(data, rng):
+    data.append(0)
+    data[0] += rng.laplace(0, 1)
+    return data[0]
+
+
+@numba.njit
 def overflows(data, rng):
     """In Python the factor is always 1. Compiled, it is -1 or 0 for any total above 1."""
     total = sum(data)
@@ -113,6 +120,17 @@ def test_the_source_never_stands_for_code_that_differs_from_it(pair, monkeypatch
     assert "different outputs" in report.tracing.reason
     monkeypatch.setattr(agreement, "_agree", lambda *_: True)
     assert audit().tracing.covered  # which is the mistake that the check prevents
+
+
+@pytest.mark.parametrize("pair", [([0, 1], [0.5, 1]), ([], [0])])
+def test_noise_that_is_added_in_place_is_rounded_on_both_inputs_or_on_neither(pair):
+    report = dpverify.audit(in_place, *pair, method="sampling", trials=3000, **SURE)
+    assert not report.refuted
+
+
+def test_a_float_among_later_inputs_of_whole_numbers_is_refused():
+    with pytest.raises(dpverify.InputError, match="every number as a float"):
+        compiled_function(in_place, [], [0]).call([0.5], np.random.default_rng(0))
 
 
 def test_a_later_pair_is_checked_too():

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dpverify_audits.arrays import Floats
+from dpverify_audits.jitted.inputs import forms
 from dpverify_audits.jitted.kinds import is_jitted
 from dpverify_audits.mechanisms import Function, LearnerPlays
 
@@ -26,9 +27,10 @@ def learner_plays(cls: Any, epsilon: float, delta: float, bandit: bool = False) 
     return JittedPlays(cls, epsilon, delta, bandit)
 
 
-def compiled_function(code: Any, example: Any) -> Function:
-    """A jitted mechanism in its loop, which is compiled now for this input."""
+def compiled_function(code: Any, *inputs: Any) -> Function:
+    """A jitted mechanism in its loop, which is compiled now for the first of its inputs."""
     from dpverify_audits.jitted.functions import JittedFunction
     from dpverify_audits.jitted.learners import JittedLearner
 
-    return (JittedLearner if isinstance(code, LearnerPlays) else JittedFunction)(code, example)
+    kind = JittedLearner if isinstance(code, LearnerPlays) else JittedFunction
+    return kind(code, inputs[0], forms(inputs))

@@ -1,9 +1,9 @@
 """Run an `njit` mechanism many times in one compiled loop."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numba
 import numpy as np
@@ -14,13 +14,13 @@ from dpverify_audits.errors import InputError
 from dpverify_audits.jitted.binning import searchsorted
 from dpverify_audits.jitted.calls import Callee
 from dpverify_audits.jitted.cells import UNFIT, blank, borrowed, can_restore, restore, write
+from dpverify_audits.jitted.inputs import Form
 from dpverify_audits.jitted.threads import BEATS, STOP, call_loop, own_signals, run_apart, seeded
 from dpverify_audits.mechanisms import Function
 from dpverify_audits.runtime.outputs import Outcome, Stack, Stacks, flatten, number_cells
 from dpverify_audits.runtime.runner import copier
 
 _MOST_SHAPES, _MOST_LENGTHS, _MOST_CELLS = 512, 16, 1 << 26
-_FORMS = ("list", "array", "floats")
 _MOST_INPUTS = 256  # that are kept ready
 _RUN, _SHAPES, _WANTED = range(3)  # the next run; shapes seen; the cells of an output returned
 
@@ -64,21 +64,6 @@ def _loop(function: Any, as_list: bool) -> Any:
     return numba.njit(loop, nogil=True)
 
 
-def _as_array(data: Any, as_floats: bool = False) -> Any:
-    """Lists and tables of numbers, as Numba can take them. Other values are left as they are."""
-    if isinstance(data, np.ndarray):
-        return data if data.flags.forc else np.ascontiguousarray(data)
-    if type(data) is tuple:
-        return tuple(_as_array(each, as_floats) for each in data)
-    if isinstance(data, list) or hasattr(data, "to_numpy"):
-        try:
-            array = np.array(data, order="C")
-        except ValueError:  # rows of several lengths
-            return data
-        return (array.astype(float) if as_floats else array) if array.dtype.kind in "biuf" else data
-    return data
-
-
 class _Buffers:
     """Where a loop writes the outputs of some runs. The last row of `cells` is never used."""
 
@@ -117,19 +102,23 @@ class _Buffers:
         return Stacks(found, singles)
 
 
-class JittedFunction(Function):
-    """A list of numbers reaches it in the first form that compiles: a list, an array, or floats.
+class _Ready(NamedTuple):
+    data: Any  # kept, so that its id stays its own
+    held: Any
+    loop: Any
+    output: Any  # the type
 
-    The `example` settles that, so that all inputs are treated alike.
-    """
+
+class JittedFunction(Function):
+    """Its inputs take the first of the `forms` in which it compiles for the `example`."""
 
     is_compiled = True
 
-    def __init__(self, code: Any, example: Any, forms: tuple[str, ...] = _FORMS) -> None:
+    def __init__(self, code: Any, example: Any, forms: Sequence[Form]) -> None:
         self._callee = code if isinstance(code, Callee) else Callee(code)
         super().__init__(self._written())
         self.is_reentrant, self._example = self._callee.is_reentrant, example
-        self._ready: dict[int, tuple[Any, Any, Any]] = {}  # an input, its array, the output's type
+        self._ready: dict[int, _Ready] = {}
         self.search, errors = searchsorted, []
         for self._form in forms:
             try:
@@ -140,7 +129,7 @@ class JittedFunction(Function):
         raise errors[len(errors) // 2]  # that for an array
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._callee, self._example, (self._form,))
+        return type(self), (self._callee, self._example, [self._form])
 
     def _written(self) -> Any:
         return self._callee.source
@@ -148,44 +137,33 @@ class JittedFunction(Function):
     def _target(self) -> Any:
         return self._callee.target
 
-    def _is_list(self, data: Any) -> bool:
-        is_flat = type(data) is list and all(np.isscalar(item) for item in data)
-        return self._form == "list" and is_flat and _as_array(data) is not data
-
     def _around(self, data: Any, rng: Any, size: int | None) -> tuple[Any, Any]:
         """The arguments before the data, and after it."""
-        given, at = (
-            self._callee.arguments(data, **self.keywords(rng, size)),
-            self._callee.first_free,
-        )
-        return given[:at], given[at + 1 :]
+        given = self._callee.arguments(data, **self.keywords(rng, size))
+        return given[: self._callee.first_free], given[self._callee.first_free + 1 :]
 
-    def _prepared(self, data: Any) -> tuple[Any, Any, Any]:
-        """The loop for this input, the input as that takes it, and the type of the outputs."""
-        loop = _loop(self._target(), self._is_list(data))
-        if (ready := self._ready.get(id(data))) is None:
-            held = _as_array(data, self._form == "floats")
-            before, after = self._around(held, np.random.default_rng(0), 1)
-            given = (own_signals(), before, copier(held)(), held, after, *_Buffers(1).arguments(1))
-            kinds = self._callee.compiled(
-                loop, given, f"the input {' '.join(repr(data).split()):.60}"
-            ).args
-            own = types.List(kinds[2].dtype) if self._is_list(data) else kinds[2]
-            target = numba.typeof(self._target())
-            output = target.get_call_type(loop.typingctx, (*kinds[1], own, *kinds[4]), {})
-            ready = data, held, output.return_type
-            self._ready = dict([*self._ready.items(), (id(data), ready)][-_MOST_INPUTS:])
-        return loop, ready[1], ready[2]
+    def _prepared(self, data: Any) -> _Ready:
+        if ready := self._ready.get(id(data)):
+            return ready
+        held, is_list = self._form.held(data), self._form.is_list(data)
+        loop, what = _loop(self._target(), is_list), " ".join(repr(data).split())
+        before, after = self._around(held, np.random.default_rng(0), 1)
+        given = (own_signals(), before, copier(held)(), held, after, *_Buffers(1).arguments(1))
+        kinds = self._callee.compiled(loop, given, f"the input {what:.60}").args
+        taken = (*kinds[1], types.List(kinds[2].dtype) if is_list else kinds[2], *kinds[4])
+        output = numba.typeof(self._target()).get_call_type(loop.typingctx, taken, {}).return_type
+        ready = _Ready(data, held, loop, output)
+        self._ready = dict([*self._ready.items(), (id(data), ready)][-_MOST_INPUTS:])
+        return ready
 
     @property
     def source(self) -> Callable[..., Any]:
         """The Python that was compiled, which is given each input as the compiled code is."""
-        written = self.function
+        written, form = self.function, self._form
 
         @wraps(written)
         def run(data: Any, **keywords: Any) -> Any:
-            held = _as_array(data, self._form == "floats")
-            return written(held.tolist() if self._is_list(data) else held, **keywords)
+            return written(form.in_python(data), **keywords)
 
         vars(run)["__signature__"] = inspect.signature(written)
         return run
@@ -202,7 +180,7 @@ class JittedFunction(Function):
         return seeded(seeds, self.is_reentrant)
 
     def call(self, data: Any, rng: Any, size: int | None = None) -> Any:
-        loop, original, _ = self._prepared(data)
+        _, original, loop, _ = self._prepared(data)
         before, after = self._around(original, rng, size)
         buffers = _Buffers(1).arguments(1)
         return call_loop(loop, before, copier(original)(), original, after, *buffers)
@@ -215,7 +193,7 @@ class JittedFunction(Function):
                 raise
             except Exception as error:
                 return [failed(error)]
-        loop, original, kind = self._prepared(data)
+        _, original, loop, kind = self._prepared(data)
         (before, after), fresh = self._around(original, rng, None), copier(original)
         is_restored = can_restore(numba.typeof(original))
         buffers, singles, held = _Buffers(runs, _MOST_SHAPES), dict[int, Outcome](), fresh()

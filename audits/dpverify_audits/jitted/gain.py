@@ -1,7 +1,7 @@
 """Find out what Numba would gain for plain Python code, once a run has proved long.
 
 Another process tries it, at the lowest priority, and nothing waits for the answer. That process is
-sent only code that uses nothing but NumPy, `math` and `random`, and runs it only if it compiles.
+sent only code that uses nothing but NumPy, `math` and `random`.
 """
 
 import inspect

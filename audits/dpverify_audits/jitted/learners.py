@@ -1,6 +1,6 @@
 """Play a `jitclass` learner's rounds, and its trials, in compiled loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from dpverify_audits.errors import InputError
 from dpverify_audits.jitted.calls import Callee
 from dpverify_audits.jitted.cells import borrowed, restore
 from dpverify_audits.jitted.functions import JittedFunction
+from dpverify_audits.jitted.inputs import Form
 from dpverify_audits.jitted.threads import BEATS, STOP, call_loop, own_signals, run_apart, seeded
 from dpverify_audits.mechanisms import LearnerPlays
 from dpverify_audits.runtime.guards import WATCHDOG
@@ -160,12 +161,12 @@ class JittedPlays(LearnerPlays):
 class JittedLearner(JittedFunction):
     """Such a learner as a mechanism, from losses to plays."""
 
-    def __init__(self, plays: JittedPlays, example: Floats) -> None:
+    def __init__(self, plays: JittedPlays, example: Floats, forms: Sequence[Form]) -> None:
         self._plays = plays
-        super().__init__(plays.callee, example)
+        super().__init__(plays.callee, example, forms)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return JittedLearner, (self._plays, self._example)
+        return JittedLearner, (self._plays, self._example, [self._form])
 
     @property
     def source(self) -> LearnerPlays:
