@@ -16,7 +16,7 @@ import numpy as np
 from numba.experimental import jitclass
 
 import dpverify
-from benchmarks.timing import fastest
+from benchmarks.timing import fastest, random_losses
 
 AUDIT_TARGET, REGRET_TARGET, THREADS_TARGET = 2.0, 1.5, 1.7
 A, B = np.array([1.0] * 5 + [0.0] * 5), np.array([0.0] * 5 + [1.0] * 5)
@@ -85,6 +85,31 @@ class Hedge:
             self.sums[i] += loss[i] + np.random.laplace(0, self.scale)  # noqa: NPY002
 
 
+@dpverify.learner_kernel("cube")
+def own_cube(t, sums, rate, memory, play):
+    for i in range(len(sums)):
+        for trial in range(sums.shape[1]):
+            play[i, trial] = min(1.0, max(-1.0, -rate * sums[i, trial]))
+
+
+@dpverify.aggregator_kernel(uses=1, memory=1)
+def each_loss(t, draws, memory, out):
+    for i in range(len(out)):
+        for trial in range(out.shape[1]):
+            memory[0, i, trial] += draws[0, i, trial] if t else 0.0
+            out[i, trial] = memory[0, i, trial]
+
+
+def time_kernels(repeats):
+    losses, trials = random_losses("cube", 256, 8), 8192
+    cases = {"cube, tree": ("cube", "tree"), "own, tree": (own_cube, "tree")}
+    cases["own, own"] = own_cube, each_loss
+    simulate = partial(dpverify.simulate, losses=losses, epsilon=1, trials=trials, jobs=1)
+    calls = [partial(simulate, learner, aggregator=kind) for learner, kind in cases.values()]
+    for name, seconds in zip(cases, fastest(calls, repeats), strict=True):
+        print(f"{name:16}{1e9 * seconds / trials / losses.size:8.1f} ns a cell")
+
+
 def bare_runs(mechanism):
     """A loop that keeps one number of each output, so that none of the work can be dropped."""
     is_number = np.isscalar(mechanism(A, *_arguments(mechanism)))
@@ -147,9 +172,9 @@ def main() -> int:
     trials = max(1, PLAYED // args.rounds)
     regret = partial(dpverify.regret, Hedge, losses, epsilon=1, trials=trials, seed=0)
     bare, rounds = partial(bare_regret, losses, trials), trials * args.rounds
-    return int(
-        not compare("Hedge, a round", bare, regret, rounds, REGRET_TARGET, args.repeats) & met
-    )
+    met &= compare("Hedge, a round", bare, regret, rounds, REGRET_TARGET, args.repeats)
+    time_kernels(args.repeats)
+    return int(not met)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,10 @@ class _Kernel:
         self.name = self.summary = reference_to(self.py_func[0])
         self.__module__ = self.py_func[0].__module__
 
+    @property
+    def _guarded(self) -> list[Any]:
+        return [adapters.guarded(each, InputError) for each in self.kernels]
+
     def _size(self, name: str, size: Size, rounds: int, dim: int) -> Any:
         try:
             return size(rounds, dim) if callable(size) else size
@@ -57,7 +61,7 @@ def _checked(kernel: Any) -> Any:
 
 @contextmanager
 def _rehearsal(name: str) -> Iterator[None]:
-    """The real loop checks no index and cannot pass an exception on, so a short run comes first."""
+    """The real loop checks no index and cannot say what was raised, so a short run comes first."""
     try:
         yield
     except InputError:
@@ -141,10 +145,10 @@ class OwnLearner(_Kernel, Algorithm):
                 spec.aggregator, spec.noise, spec.rounds, domain.losses, spec.epsilon, spec.delta,
                 domain.noise_bound, secure=spec.secure,
             )  # fmt: skip
-            stage = adapters.leader_stage(*self.kernels)
+            stage = adapters.leader_stage(*self._guarded)
             return Calibration(domain, plan, stage, (rate,), None, spec.dim, memory, spec.dim)
         channel = noisy_channel(spec, domain, 1.0 if domain.weights else 2.0)
-        predict, learn = adapters.bandit_stages(*self.kernels)
+        predict, learn = adapters.bandit_stages(*self._guarded)
         return Calibration(
             domain, channel.noise, predict, (rate,), None, 1, memory, 1 + spec.dim, coins,
             hold=channel.hold, forward=channel.forward, learn=learn,
@@ -169,5 +173,5 @@ class OwnAggregator(_Kernel, Aggregator):
         draws = self._rows("draws", self._draws, *sizes, sizes[1])
         memory = self._rows("memory", self._memory, *sizes, sizes[1])
         _rehearse_aggregator(self.name, *self.kernels, *sizes, draws, memory)
-        kernel = adapters.aggregator(*self.kernels)
+        kernel = adapters.aggregator(*self._guarded)
         return replace(paying(uses), kernel=kernel, registers=1 + draws + memory, extra=(draws,))

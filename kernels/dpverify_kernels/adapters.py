@@ -14,13 +14,37 @@ from dpverify_kernels.block import Block, Stage, copy, noisy_sums
 from dpverify_kernels.jit import OPTIONS, Floats
 from dpverify_kernels.random.noise import NoiseSource, Sampler
 
-_compile = numba.njit(**OPTIONS)
+_RAISED = (
+    "your kernel raised an exception, though not in its trial run; call it directly to see why"
+)
+
+
+def _compile(function: Callable[..., None]) -> Any:
+    compiled = numba.njit(function, **OPTIONS)
+    compiled.may_raise = True  # which the driver reads
+    return compiled
 
 
 def users_kernel(function: Callable[..., Any], checked: bool = False) -> Any:
     """It may allocate. If `checked`, an index out of bounds raises IndexError."""
     written = getattr(function, "py_func", function)
     return numba.njit(written, **OPTIONS | {"_nrt": True}, boundscheck=checked)
+
+
+@cache
+def guarded(kernel: Any, error: type[Exception]) -> Any:
+    """The kernel, with any exception of its own replaced by `error`."""
+
+    def call(*arguments: Any) -> None:
+        has_raised = False
+        try:
+            kernel(*arguments)
+        except Exception:
+            has_raised = True
+        if has_raised:
+            raise error(_RAISED)
+
+    return users_kernel(call)
 
 
 @cache

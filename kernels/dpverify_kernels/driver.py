@@ -126,8 +126,13 @@ _PARTS = (_AGGREGATE, _DRAW, _DRAW, _STAGE, _STAGE, _STAGE, _SINK)
 
 
 def _pointer(part: Any, kind: Any) -> Any:
-    """The part with its address found once. Given the kernel, Numba finds it in every call."""
+    """The part with its address found once. Given the kernel, Numba finds it in every call.
+
+    Only then does an exception get through, so a part that may raise one is left as it is.
+    """
     entry_point(part, kind.signature)
+    if getattr(part, "may_raise", False):
+        return part
     return types.CompileResultWAP(part.overloads[kind.signature.args])
 
 

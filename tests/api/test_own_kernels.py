@@ -133,6 +133,17 @@ def test_a_faulty_kernel_is_refused_before_it_runs(learner, options, cause):
         dpverify.simulate(learner, LOSSES, epsilon=1, **options)
 
 
+def test_an_exception_after_the_trial_run_is_not_lost():
+    @dpverify.aggregator_kernel(uses=1)
+    def fussy(t, draws, memory, out):
+        if out.shape[1] > 10:
+            raise ValueError
+        out.fill(0.0)
+
+    with pytest.raises(dpverify.InputError, match="your kernel raised"):
+        dpverify.regret("cube", LOSSES, epsilon=1, aggregator=fussy)
+
+
 def test_it_streams_but_keeps_no_state_file(tmp_path):
     start = partial(dpverify.running_sum, rounds=3, epsilon=1e9, aggregator=each_loss)
     assert start().add(0.5) == pytest.approx(0.5, abs=1e-6)
