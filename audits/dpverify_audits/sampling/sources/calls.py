@@ -200,7 +200,7 @@ class Caller:
                     outcomes = self._run(side, block.size, self.function.seeded(seeds), log)
                 else:
                     run = partial(self._run, side, block.size, log=log)
-                    outcomes = noise.run(run, int(seeds.generate_state(1, np.uint64)[0] >> 1))
+                    outcomes = noise.run(run, int(seeds.generate_state(1, np.uint64)[0]) >> 1)
                 tables.append(tabulate(outcomes, wanted))
                 trace = _trace(tables[-1], 256)
                 if surprise(trace) > REPLAY_BITS:
