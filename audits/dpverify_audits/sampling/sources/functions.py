@@ -33,7 +33,7 @@ BLOCK_CELLS = 2**17  # so that a block stays in cache
 # Enough to hide a block's Python. A power of 2 would put a run's cells in one set of the cache.
 LOOP_RUNS, LOOP_CELLS = 100_008, 500_040
 MOST_DIGESTS = 20_000
-SOURCE_SLOWDOWN = 1000  # about how much longer a run takes from its source, with the noise thinned
+SOURCE_SLOWDOWN = 2000  # how much longer a thinned run from the source may take than a compiled one
 _EXITS = {"SystemExit", "CancelledError", "GeneratorExit"}
 
 
