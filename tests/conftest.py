@@ -1,6 +1,7 @@
 """Settings for all tests. With DPVERIFY_NO_SKIPS set, a missing library cannot hide a test."""
 
 import gc
+import math
 import os
 from collections import Counter
 
@@ -18,7 +19,11 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
+    from dpverify_audits.jitted import gain  # after the limit on threads is set
+
     gc.freeze()  # or every full collection would walk through PyTorch and JAX
+    gc.set_threshold(50_000)
+    gain.WAIT_SECONDS = math.inf  # no report is to gain a note because its test was slow
 
 
 def _forbid_a_skip(report):

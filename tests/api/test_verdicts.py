@@ -342,7 +342,7 @@ class Leader:
 
 
 def test_a_learners_later_rounds_are_changed_too():
-    report = audit(Leader, epsilon=1, trials=20_000, seed=0)
+    report = audit(Leader, epsilon=1, trials=20_000, seed=0, method="sampling")
     assert report.verdict == "violation"
     assert (report.pair.a[0] == report.pair.b[0]).all()
 
@@ -356,7 +356,7 @@ def test_a_learner_cannot_exit_to_hide_its_later_rounds(error):
                 raise error
 
     with pytest.raises(InputError, match=f"raised {type(error).__name__}"):
-        audit(Quitter, epsilon=1, trials=2000, seed=0)
+        audit(Quitter, epsilon=1, trials=2000, seed=0, method="sampling")
 
 
 def test_a_crash_is_guarded_against_before_alignment_runs_here():
