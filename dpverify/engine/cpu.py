@@ -20,7 +20,7 @@ from dpverify_kernels.driver import block_runner, noise_runner
 from dpverify_kernels.jit import aligned
 from dpverify_kernels.random import noise
 from dpverify_kernels.random.noise import NoiseSource, Sampler, random_source, tape_source
-from dpverify_kernels.sinks import TALLIES, Sink, SinkState
+from dpverify_kernels.sinks import TALLIES, Sink, SinkState, waiting_room
 
 TASK_CELLS = 1 << 22  # trials x rounds x dim in one task: some tens of milliseconds
 _BLOCK_CELLS = 1 << 22  # in any one of a block's arrays
@@ -52,8 +52,7 @@ def new_store(calibration: Calibration, lanes: int) -> Floats:
 
 def plain_state(rounds: int, stride: int = 1) -> SinkState:
     """The state for sinks that score nothing."""
-    nothing = np.zeros((0, 0))
-    return SinkState(stride, False, np.zeros(0), np.zeros((rounds, 0)), nothing, nothing)
+    return SinkState(stride, False, np.zeros(0), np.zeros((rounds, 0)), np.zeros((0, 0)))
 
 
 def draw_vectors(draw: Sampler, source: NoiseSource, count: int, width: int, lanes: int) -> Floats:
@@ -166,7 +165,8 @@ class Engine:
     ) -> None:  # fmt: skip
         runner = self.runner(sink, randomness)
         rounds, epochs = len(sink_state.weights), self.learner.epochs
-        sink_state = sink_state._replace(tally=aligned(TALLIES, lanes))
+        waiting = waiting_room(out.shape[2] * (sink in (sinks.plays, sinks.channel)), lanes)
+        sink_state = sink_state._replace(tally=aligned(TALLIES, lanes), waiting=waiting)
         block, store = new_block(self.calibration, lanes), new_store(self.calibration, lanes)
         state = (randomness.noise, randomness.coins, store, block, epochs, sink_state, losses)
         # One long block goes in spans, between which an interrupt is heard.

@@ -74,9 +74,7 @@ class PlayScore:
         tables[-1, OFFSET], tables[-1, GAIN] = self.low, BINS / (self.high - self.low)
         weights_by_round = np.column_stack([self.linear, self.grouped, ends]).astype(np.float64)
         direction = np.array(self.direction, dtype=np.float64)
-        return SinkState(
-            1, bool(self.logarithmic), direction, weights_by_round, tables, np.zeros((0, 0))
-        )
+        return SinkState(1, bool(self.logarithmic), direction, weights_by_round, tables)
 
 
 def fit_score(a: Floats, b: Floats, direction: Floats, logarithmic: bool) -> PlayScore:

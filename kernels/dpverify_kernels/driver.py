@@ -116,7 +116,7 @@ _BLOCK = types.NamedTuple(
     (_INT, _ROW, _MATRIX, _ROW, _ROW, _MATRIX, _MATRIX, _ROW, *[_MATRIX] * 4), Block
 )
 _EPOCHS = types.NamedTuple((types.boolean, _INTS, _MATRIX, _MATRIX), Epochs)
-_SINK_STATE = types.NamedTuple((_INT, types.boolean, _ROW, _MATRIX, _MATRIX, _MATRIX), SinkState)
+_SINK_STATE = types.NamedTuple((_INT, types.boolean, _ROW, *[_MATRIX] * 4), SinkState)
 _LOSSES = types.Array(types.float64, 2, "A", readonly=True)  # so a constant loss takes no memory
 _DRAW = types.FunctionType(types.void(_SOURCE, _INT, types.float64, _MATRIX, _MATRIX))
 _AGGREGATE = types.FunctionType(types.void(_INT, _ROW, _DRAW, _SOURCE, _STACK, _MATRIX))

@@ -17,7 +17,6 @@ from dpverify_kernels.jit import Floats, Words, helper
 
 WIDTH = 8  # floats in a vector, and in a cache line
 SCRATCH = 256
-_AHEAD = 4 * WIDTH  # cells that later rounds will write. A fresh result lies in no cache
 _FLOAT, _WORD, _INDEX = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 
 
@@ -126,19 +125,6 @@ def _transpose_pair(
     return types.void(values, start, stride, out, first, step), build
 
 
-def _prefetch(typing: Any, cells: Any, index: Any) -> Any:
-    """Start to fetch a cell's line into the cache. It may lie past the end."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cells, index = _Vectors(context, builder, signature, arguments).arguments
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
-        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        address = builder.bitcast(builder.gep(cells, [index]), cgutils.voidptr_t)
-        builder.call(function, [address, _INDEX(0), _INDEX(2), _INDEX(1)])  # to read; level 2; data
-
-    return types.void(cells, index), build
-
-
 def _scratch(typing: Any) -> Any:
     """A row of SCRATCH floats on the caller's stack, which hold rubbish at first."""
     row = types.float64[::1]
@@ -159,7 +145,6 @@ propose_many = cast(
     numba.extending.intrinsic(_propose_many),
 )
 transpose_pair = numba.extending.intrinsic(_transpose_pair)
-prefetch = numba.extending.intrinsic(_prefetch)
 scratch = cast(Callable[[], Floats], numba.extending.intrinsic(_scratch))
 
 
@@ -167,18 +152,10 @@ scratch = cast(Callable[[], Floats], numba.extending.intrinsic(_scratch))
 def transpose(values: Floats, lanes: int, out: Floats, first: int, step: int) -> None:
     """Write the first `lanes` columns of `values` into the row `out`, `step` cells apart."""
     dim, stride = values.shape
-    if dim == 2:  # a loop over so few would cost more than its body
-        for lane in range(lanes):
-            at = first + lane * step
-            prefetch(out, at + WIDTH)
-            out[np.uint64(at)], out[np.uint64(at + 1)] = values[0, lane], values[1, lane]
-        return
     rows, columns = dim - dim % WIDTH, lanes - lanes % 2
     for lane in range(0, columns, 2):
         for i in range(0, rows, WIDTH):
             at = first + lane * step + i
-            prefetch(out, at + _AHEAD)
-            prefetch(out, at + step + _AHEAD)
             transpose_pair(values, i * stride + lane, stride, out, at, step)
     for lane in range(0 if rows < dim else columns, lanes):
         row = out[first + lane * step :]

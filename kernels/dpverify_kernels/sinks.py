@@ -1,5 +1,6 @@
 """What is kept of each round. `out` has a row a trial, which may be fewer than the lanes."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -7,13 +8,15 @@ import numpy as np
 
 from dpverify_kernels.block import Block, add_loss, fill
 from dpverify_kernels.elementary import larger, log, smaller
-from dpverify_kernels.jit import Floats, flat, helper, kernel
-from dpverify_kernels.simd import transpose
+from dpverify_kernels.jit import Floats, aligned, flat, helper, kernel
+from dpverify_kernels.simd import WIDTH, transpose
 
 BINS = 256
 TALLIES = 4
 BIN, _SUMMARY, _LINEAR, _GROUP = range(TALLIES)  # the rows of the tally
 OFFSET, GAIN, CELLS = 0, 1, 2  # the columns of a curve
+_NOTHING = np.zeros((0, 0))
+_RUN = 64  # cells of one trial that are stored at once
 
 
 class SinkState(NamedTuple):
@@ -24,26 +27,44 @@ class SinkState(NamedTuple):
     direction: Floats  # (dim,): a round's summary is <direction, play>
     weights: Floats  # (rounds, 3): its weight in the score, in its group, and the group it ends
     curves: Floats  # a lookup table for each group; the last row places the bins
-    tally: Floats  # (TALLIES, lanes); starts at zero
+    tally: Floats = _NOTHING  # (TALLIES, lanes); starts at zero
+    waiting: Floats = _NOTHING  # the latest rounds' rows; see `waiting_room`
 
 
 Sink: TypeAlias = Callable[[int, Block, SinkState, Floats], None]
 
 
+def waiting_room(rows: int, lanes: int) -> Floats:
+    """For a sink that keeps `rows` numbers a round. Memory takes a long run of a trial's cells
+    several times as quickly as short ones, so rounds wait until they make one."""
+    whole = math.lcm(rows, WIDTH) if 0 < rows < _RUN and lanes >= WIDTH else 0
+    cells = whole and whole * -(-_RUN // whole)
+    return aligned(cells, lanes + WIDTH, make=np.empty)  # or its rows would share cache sets
+
+
 @helper
-def _keep(values: Floats, t: int, out: Floats) -> None:
-    trials, rounds, dim = out.shape
-    transpose(values, trials, flat(out), t * dim, rounds * dim)
+def _keep(values: Floats, t: int, sink_state: SinkState, out: Floats) -> None:
+    (trials, rounds, dim), waiting = out.shape, sink_state.waiting
+    if not len(waiting):
+        transpose(values, trials, flat(out), t * dim, rounds * dim)
+        return
+    earlier = t * dim % len(waiting)
+    for i in range(dim):
+        row, kept = values[i], waiting[earlier + i]
+        for lane in range(row.size):
+            kept[lane] = row[lane]
+    if earlier + dim == len(waiting) or t + 1 == len(sink_state.weights):
+        transpose(waiting[: earlier + dim], trials, flat(out), t * dim - earlier, rounds * dim)
 
 
 @kernel
 def plays(t: int, block: Block, sink_state: SinkState, out: Floats) -> None:
-    _keep(block.play, t, out)
+    _keep(block.play, t, sink_state, out)
 
 
 @kernel
 def channel(t: int, block: Block, sink_state: SinkState, out: Floats) -> None:
-    _keep(block.channel, t, out)
+    _keep(block.channel, t, sink_state, out)
 
 
 @kernel

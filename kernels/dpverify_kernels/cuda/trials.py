@@ -131,7 +131,9 @@ def _kernel(layout: ThreadSizes, parts: tuple[Any, ...]) -> Callable[..., None]:
         tally = cuda.local.array((TALLIES, 1), np.float64)
         own_direction = cuda.local.array(dim, np.float64)
         move(own_direction, direction, 0, False)
-        sink_state = SinkState(stride, logarithmic, own_direction, weights, curves, tally)
+        sink_state = SinkState(
+            stride, logarithmic, own_direction, weights, curves, tally, tally[:0]
+        )
 
         for trial in range(cuda.grid(1), trials, cuda.gridsize(1)):
             clear(block)
