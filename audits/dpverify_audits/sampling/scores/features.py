@@ -97,9 +97,8 @@ def _uniform(layout: tuple[Entry, ...], rows: Any) -> Features:
     except OverflowError:  # an integer beyond any float
         cells = np.clip(np.array(rows, dtype=object), -LARGEST, LARGEST).astype(float)
     values = np.ascontiguousarray(cells.reshape(len(rows), len(names)).T)
-    with np.errstate(all="ignore"):
-        if values.ravel() @ values.ravel() < _EXACT**2:
-            return Features(names, values, constants)
+    if values.min(initial=0) > -_EXACT and values.max(initial=0) < _EXACT:
+        return Features(names, values, constants)
     flags = {"NaN": np.isnan(values), "inf": values == np.inf, "-inf": values == -np.inf}
     odd = [
         (f"whether {names[row]} is {word}", found[row])

@@ -1,6 +1,8 @@
 """Propose scores for any output, from a sample of runs on each input."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +23,8 @@ SECONDS_A_CELL = 1e-6  # a cautious figure for the time that fitting takes
 SHORTLIST = 4
 FEW_EDGES = 6
 
+Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
 
 def fitting_runs(offered: int, width: int, seconds: float, final: bool) -> int:
     """How many of the offered runs to fit on."""
@@ -32,16 +36,23 @@ def fitting_runs(offered: int, width: int, seconds: float, final: bool) -> int:
 
 def propose(
     a: Features, b: Features, claim: Claim, level: Level, patient: bool,
-    on_low_bits: Collection[bool] = (False, True),
+    on_low_bits: Collection[bool] = (False, True), spread: Map = map,
 ) -> list[Score]:  # fmt: skip
-    """Scores worth trying, the simplest first. `patient` allows those that are slow to fit."""
+    """Scores worth trying, the simplest first. `patient` allows those that are slow to fit.
+
+    `spread` does what `map` does, and may use threads.
+    """
+
+    def each(work: Callable[[Any], Any], tasks: Iterable[Any]) -> list[Any]:
+        return list(spread(np.errstate(all="ignore")(work), tasks))
+
     with np.errstate(all="ignore"):
         names, first, second = _varying(a, b)
         runs = first.shape[1]
         # Given enough runs, hold some back to drop weak drafts before they slow the counting.
         split = runs - runs // 4 if runs * len(names) >= 6000 and runs >= 400 else runs
         view = views.plain_view(names, first[:, :split], second[:, :split])
-        drafts = list(_drafts(view, patient)) if False in on_low_bits else []
+        drafts = _drafts(view, patient, each) if False in on_low_bits else []
         is_single = views.rounding(first, second).max() > 2.0**-30
         wobble = 1 + views.rounding(first, second)[:, None] * _signs(len(names))
 
@@ -60,12 +71,12 @@ def propose(
             return best_cut(counts, claim, 100 * runs, level).promise
 
         if split < runs and len(drafts) > SHORTLIST:
-            order = np.argsort([-promise(draft) for draft in drafts], kind="stable")
+            order = np.argsort(np.negative(each(promise, drafts)), kind="stable")
             drafts = [drafts[index] for index in sorted(order[:SHORTLIST])]
         drafts += low_bits(view) if True in on_low_bits else ()
         scores = []
-        for draft in drafts:
-            on_a, on_b, edges, rounding = binned(draft, 0)
+        for draft, found in zip(drafts, each(partial(binned, start=0), drafts), strict=True):
+            on_a, on_b, edges, rounding = found
             scores.append(finish(draft, names, edges) | {"rounding": rounding})
             if (
                 len(edges) <= FEW_EDGES
@@ -100,25 +111,31 @@ def _varying(a: Features, b: Features) -> tuple[list[str], Floats, Floats]:
     return [names[row] for row in rows], first[rows], second[rows]
 
 
-def _drafts(plain: views.View, patient: bool) -> Iterator[Draft]:
-    yield from families.singles(plain, 3)
-    yield from families.grids(plain)
-    yield from families.patterns(plain)
+def _drafts(plain: views.View, patient: bool, each: Map) -> list[Draft]:
+    view = (views.log_odds_view(plain) if plain.width > 1 else None) or plain
+    drafts = [draft for family in each(list, _families(plain, view)) for draft in family]
+    if patient and plain.width > 1 and view.runs >= 1000:
+        drafts += families.neural(view)  # on this thread, since it sets the filters of warnings
+    return drafts
+
+
+def _families(plain: views.View, view: views.View) -> Iterator[Iterator[Draft]]:
+    """Each does its work only when it is read."""
+    yield families.singles(plain, 3)
+    yield families.grids(plain)
+    yield families.patterns(plain)
     if plain.width == 1:
         return
     if pairs := views.pairs_view(plain):
-        yield from families.singles(pairs, 1)
-    yield from families.summaries(plain)
-    view = views.log_odds_view(plain) or plain
+        yield families.singles(pairs, 1)
+    yield families.summaries(plain)
     if view is not plain:
-        yield from families.singles(view, 1)
-    yield from families.linear(view)
-    yield from families.weighted_sums(view)
-    yield from families.additive(view)
+        yield families.singles(view, 1)
+    yield families.linear(view)
+    yield families.weighted_sums(view)
+    yield families.additive(view)
     if residuals := views.residual_view(view):
-        yield from families.singles(residuals, 2)
-        yield from families.grids(residuals)
-        yield from families.weighted_sums(residuals)
-        yield from families.additive(residuals)
-    if patient and view.runs >= 1000:
-        yield from families.neural(view)
+        yield families.singles(residuals, 2)
+        yield families.grids(residuals)
+        yield families.weighted_sums(residuals)
+        yield families.additive(residuals)

@@ -183,7 +183,9 @@ class _Calls:
         is_quick = self.caller.function.takes_size and sample.size < 200_000
         is_quick |= self.slowdown > 1 and sample.size < 4_000_000
         patient = final and seconds > 0.5 and not is_quick
-        return propose(a, b, self.budget.claim, self.budget.level, patient), sample.size
+        claim, level, pool = self.budget.claim, self.budget.level, self.budget.pool
+        spread = HERE.map if pool.remote else pool.map
+        return propose(a, b, claim, level, patient, spread=spread), sample.size
 
     def counter(self, scores: list[Score]) -> Callable[[Sample], tuple[list[Ints], CallLog]]:
         return partial(self.caller.count, scores)
