@@ -8,19 +8,24 @@ import random
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from functools import partial
 
 import numba
 import numpy as np
 import pytest
 from numba.experimental import jitclass
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dpverify
+from dpverify_audits.interfaces import Settings
 from dpverify_audits.jitted import agreement, compiled_function, gain
 from dpverify_audits.jitted.binning import searchsorted
 from dpverify_audits.mechanisms import Function, LearnerPlays
 from dpverify_audits.runtime import runner
 from dpverify_audits.runtime.outputs import raised
+from dpverify_audits.runtime.workers import open_workers
+from dpverify_audits.sampling.scores import steps
 from dpverify_audits.sampling.scores.features import tabulate
 
 # ruff: noqa: NPY002
@@ -75,6 +80,14 @@ def test_the_compiled_search_is_numpys(size):
     edges = np.sort(rng.normal(size=size).round(1))
     values = np.append(rng.normal(size=999).round(1), [np.nan, np.inf, -np.inf])[None]
     assert np.array_equal(searchsorted(edges, values), np.searchsorted(edges, values))
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_low_bits_are_looked_up_alike_in_a_large_block(single):
+    codes = steps.bits(np.random.default_rng(0).laplace(size=(1, 40_000)), single)
+    table = {key: place + 0.5 for place, key in enumerate(np.unique(codes)[::2].tolist())}
+    found = steps.lookup(codes, list(table), list(table.values()))
+    assert found.tolist() == [[table.get(code, 0) for code in codes[0].tolist()]]
 
 
 def test_exact_methods_price_the_source_and_say_so():
@@ -149,6 +162,30 @@ def test_counts_follow_from_the_seed_whatever_the_threads_and_after_a_resume(tmp
     assert audit(checkpoint=tmp_path / "c.json").sampling.histogram_a == one.histogram_a
     assert 0.9 < one.epsilon_lower < 1 < one.catches
     assert states == (np.random.get_state()[1].tolist(), random.getstate())
+
+
+def test_scores_that_are_fitted_on_several_threads_are_the_same():
+    @numba.njit
+    def noisy_sums(data, rng):
+        return np.cumsum(data + rng.laplace(0, 1, len(data)))
+
+    audit = partial(dpverify.audit, noisy_sums, A, B, method="sampling", trials=100_000, **SURE)
+    one, three = audit(jobs=1).sampling, audit(jobs=3).sampling
+    assert (one.event, one.histogram_a) == (three.event, three.histogram_a)
+
+
+def test_blas_keeps_to_one_thread_until_the_last_of_overlapping_audits_ends():
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"), ExitStack() as first, ExitStack() as second:
+        before = threads()
+        for audit in (first, second):
+            audit.enter_context(open_workers(Settings(seed=0), [], threads=True))
+        first.close()
+        assert threads() <= {1}
+        second.close()
+        assert threads() == before
 
 
 def test_numbas_generators_are_seeded_apart_from_numpys():

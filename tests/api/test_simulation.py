@@ -7,7 +7,7 @@ from benchmarks import baseline
 from dpverify.engine import cpu
 from dpverify.learners.catalogue import LEARNERS
 from tests.kernels.laws import check_same_law
-from tests.oracles_cases import oracle_of, spec_of
+from tests.oracles_cases import Taped, oracle_of, spec_of
 
 LOSSES = np.random.default_rng(0).random((11, 3))
 VARIANTS = [
@@ -42,6 +42,15 @@ def test_a_long_run_played_in_spans_equals_one_played_at_once(name, options, mon
     assert_array_equal(
         dpverify.simulate(name, losses, epsilon=4, trials=5, seed=1, **options), whole
     )
+
+
+@pytest.mark.parametrize("dim", [2, 3, 8, 12, 63, 64, 67])
+@pytest.mark.parametrize(("rounds", "trials"), [(1, 8), (64, 9), (77, 75)])
+def test_every_play_is_stored_in_its_place(rounds, trials, dim, monkeypatch):
+    monkeypatch.setattr(cpu, "TASK_CELLS", 5 * trials * dim)  # spans end while rounds wait
+    spec = spec_of("hedge", rounds=rounds, dim=dim)
+    taped, losses = Taped(spec, lanes=trials), np.random.default_rng(0).random((rounds, dim))
+    np.testing.assert_allclose(taped.compiled(losses), taped.expected(losses), atol=1e-12)
 
 
 def beside_the_baseline(rounds, dim, **options):

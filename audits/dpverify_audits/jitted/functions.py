@@ -15,7 +15,15 @@ from dpverify_audits.jitted.binning import searchsorted
 from dpverify_audits.jitted.calls import Callee
 from dpverify_audits.jitted.cells import UNFIT, blank, borrowed, can_restore, restore, write
 from dpverify_audits.jitted.inputs import Form
-from dpverify_audits.jitted.threads import BEATS, STOP, call_loop, own_signals, run_apart, seeded
+from dpverify_audits.jitted.threads import (
+    BEATS,
+    STOP,
+    call_loop,
+    own_heap,
+    own_signals,
+    run_apart,
+    seeded,
+)
 from dpverify_audits.mechanisms import Function
 from dpverify_audits.runtime.outputs import Outcome, Stack, Stacks, flatten, number_cells
 from dpverify_audits.runtime.runner import copier
@@ -185,6 +193,7 @@ class JittedFunction(Function):
         buffers = _Buffers(1).arguments(1)
         return call_loop(loop, before, copier(original)(), original, after, *buffers)
 
+    @own_heap()
     def many(self, data: Any, rng: Any, runs: int, failed: Callable[[BaseException], Any]) -> Any:
         if runs == 1:
             try:

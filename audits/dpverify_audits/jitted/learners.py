@@ -15,7 +15,15 @@ from dpverify_audits.jitted.calls import Callee
 from dpverify_audits.jitted.cells import borrowed, restore
 from dpverify_audits.jitted.functions import JittedFunction
 from dpverify_audits.jitted.inputs import Form
-from dpverify_audits.jitted.threads import BEATS, STOP, call_loop, own_signals, run_apart, seeded
+from dpverify_audits.jitted.threads import (
+    BEATS,
+    STOP,
+    call_loop,
+    own_heap,
+    own_signals,
+    run_apart,
+    seeded,
+)
 from dpverify_audits.mechanisms import LearnerPlays
 from dpverify_audits.runtime.guards import WATCHDOG
 from dpverify_audits.runtime.runner import hang_limit
@@ -149,7 +157,8 @@ class JittedPlays(LearnerPlays):
         def work() -> Any:
             arguments = self.arguments(table, seeded(seed, self.is_reentrant))
             try:
-                return call_loop(loop, arguments, table, plays)
+                with own_heap():
+                    return call_loop(loop, arguments, table, plays)
             except InputError:
                 raise
             except Exception as error:

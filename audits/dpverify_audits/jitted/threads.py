@@ -3,9 +3,11 @@
 Numba's generators belong to a thread, so seeding them there changes nothing elsewhere.
 """
 
+import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,6 +21,11 @@ from dpverify_audits.runtime.pools import stop_if_abandoned
 
 BEATS, STOP, RUNNING = range(3)  # a loop counts its steps in the first, and ends on the second
 _own = threading.local()
+_CACHED_SIZES = [*range(24, 152, 16)] * 16  # bytes of a new list; glibc caches up to 16 of each
+_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
+    ("PyMem_RawMalloc", ctypes.pythonapi)
+)
+_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 Result = TypeVar("Result")
 
@@ -46,6 +53,20 @@ def run_apart(work: Callable[[], Result], limit: float, is_reentrant: bool) -> R
         return future.result()
     finally:
         signals[STOP] = 1
+
+
+@contextmanager
+def own_heap() -> Iterator[None]:
+    """Hold the small blocks in this thread's malloc cache, of which some are from other heaps.
+
+    A list that starts in one of those grows there, so every thread would wait on that heap's lock.
+    """
+    blocks = list(map(_allocate, _CACHED_SIZES))
+    try:
+        yield
+    finally:
+        for block in blocks:
+            _free(block)
 
 
 def own_signals() -> Ints:
