@@ -8,7 +8,6 @@ import random
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
 from functools import partial
 
 import numba
@@ -18,13 +17,12 @@ from numba.experimental import jitclass
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import dpverify
-from dpverify_audits.interfaces import Settings
 from dpverify_audits.jitted import agreement, compiled_function, gain
 from dpverify_audits.jitted.binning import searchsorted
 from dpverify_audits.mechanisms import Function, LearnerPlays
 from dpverify_audits.runtime import runner
 from dpverify_audits.runtime.outputs import raised
-from dpverify_audits.runtime.workers import open_workers
+from dpverify_audits.runtime.pools import open_pool
 from dpverify_audits.sampling.scores import steps
 from dpverify_audits.sampling.scores.features import tabulate
 
@@ -174,14 +172,13 @@ def test_scores_that_are_fitted_on_several_threads_are_the_same():
     assert (one.event, one.histogram_a) == (three.event, three.histogram_a)
 
 
-def test_blas_keeps_to_one_thread_until_the_last_of_overlapping_audits_ends():
-    def threads():
+def test_blas_keeps_to_one_thread_until_the_last_of_overlapping_runs_ends():
+    def threads(task=None):
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
-    with threadpool_limits(2, "blas"), ExitStack() as first, ExitStack() as second:
-        before = threads()
-        for audit in (first, second):
-            audit.enter_context(open_workers(Settings(seed=0), [], threads=True))
+    with threadpool_limits(2, "blas"), open_pool(2) as pool:
+        before, first, second = threads(), pool.map(threads, range(3)), pool.map(threads, range(3))
+        assert next(first) == next(second) <= {1}
         first.close()
         assert threads() <= {1}
         second.close()

@@ -7,13 +7,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from time import monotonic
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from dpverify_audits.errors import InputError
+from dpverify_audits.runtime.blas import one_blas_thread
 from dpverify_audits.runtime.serialised import Serialised
 
 MOST_DEATHS = 2
@@ -44,12 +45,13 @@ class Pool:
         work = Serialised(work) if self.remote else work
         waiting: deque[Any] = deque()
         try:
-            for task in tasks:
-                waiting.append(self.submit(work, task))
-                if len(waiting) > 3 * self.workers:
+            with nullcontext() if self.remote else one_blas_thread():
+                for task in tasks:
+                    waiting.append(self.submit(work, task))
+                    if len(waiting) > 3 * self.workers:
+                        yield waiting.popleft().result()
+                while waiting:
                     yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
         finally:
             for future in waiting:
                 future.cancel()

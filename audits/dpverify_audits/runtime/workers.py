@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,7 +16,6 @@ from dpverify_audits.runtime.pools import Deaths, Pool, open_pool
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-_BLAS_LOCK, _BLAS_LIMITS, _BLAS_USERS = threading.Lock(), ExitStack(), list[None]()
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,7 @@ HERE = _Here(lambda work, task: work(task), workers=1)
 def open_workers(settings: Settings, notes: list[str], threads: bool = False) -> Iterator[Pool]:
     """With `threads`, the code is compiled and may use them."""
     if settings.scheduler is not None or threads:
-        with (
-            open_pool(settings.jobs, settings.scheduler, settings.seconds, Deaths(notes)) as pool,
-            nullcontext() if pool.remote else _one_blas_thread(),
-        ):
+        with open_pool(settings.jobs, settings.scheduler, settings.seconds, Deaths(notes)) as pool:
             yield pool
     elif (settings.jobs or 1) == 1:
         yield HERE
@@ -48,26 +44,6 @@ def open_workers(settings: Settings, notes: list[str], threads: bool = False) ->
         finally:
             for executor in processes.executors:
                 executor.shutdown(kill_workers=True)
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """After each product, BLAS's idle threads spin on the cores that ours need.
-
-    The limit is the whole process's, so of audits that overlap, the last to end lifts it.
-    """
-    from threadpoolctl import threadpool_limits
-
-    try:
-        with _BLAS_LOCK:
-            _BLAS_USERS.append(None)
-            _BLAS_LIMITS.enter_context(threadpool_limits(1, "blas"))
-        yield
-    finally:
-        with _BLAS_LOCK:
-            _BLAS_USERS.pop()
-            if not _BLAS_USERS:
-                _BLAS_LIMITS.close()
 
 
 class _Processes:
