@@ -162,6 +162,19 @@ def test_counts_follow_from_the_seed_whatever_the_threads_and_after_a_resume(tmp
     assert states == (np.random.get_state()[1].tolist(), random.getstate())
 
 
+def test_a_leak_that_only_the_network_sees_is_refuted_as_it_is_in_python():
+    @numba.njit
+    def signs_agree(data, rng):
+        x = rng.normal(0, 1, 12)
+        if data[2] and x[3] * x[9] < 0 and rng.random() < 0.9:
+            x[3] = -x[3]
+        return x
+
+    report = dpverify.audit(signs_agree, A, B, method="sampling", trials=300_000, **SURE)
+    assert report.verdict == "violation"
+    assert "network" in report.sampling.event.score["subject"]
+
+
 def test_scores_that_are_fitted_on_several_threads_are_the_same():
     @numba.njit
     def noisy_sums(data, rng):

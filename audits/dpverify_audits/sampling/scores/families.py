@@ -10,9 +10,10 @@ from dpverify_audits.arrays import Floats, Ints
 from dpverify_audits.sampling.scores import steps
 from dpverify_audits.sampling.scores.steps import Step, step
 from dpverify_audits.sampling.scores.stored import Draft
-from dpverify_audits.sampling.scores.views import MOMENT_CELLS, View
+from dpverify_audits.sampling.scores.views import FEW_ATOMS, MOMENT_CELLS, View
 
 MOST_PATTERNS = 600
+MOST_JOINED = 32  # features in a pattern
 MOST_CELLS = 200
 MOST_CORRELATED = 512
 
@@ -142,7 +143,7 @@ def ratios(keys_a: Any, keys_b: Any) -> tuple[Step, Ints, float]:
 def patterns(view: View) -> Iterator[Draft]:
     """Categories: which cell each of several features falls in, taken jointly."""
     tried = []
-    for most, fine in ((32, False), (32, True), (3, True), (1, True)):
+    for most, fine in ((MOST_JOINED, False), (MOST_JOINED, True), (3, True), (1, True)):
         rows = np.sort([row for row in view.ranking if len(view.cuts[row][fine])][:most])
         edges = [view.cuts[row][fine] for row in rows]
         if most == 1:
@@ -166,6 +167,15 @@ def patterns(view: View) -> Iterator[Draft]:
             subject = view.subject if len(rows) > 1 else f"the values of {view.labels[rows[0]]}"
             program = _on(view, rows, cells, step(steps.pattern), lookup)
             yield Draft(subject, program, {"examples": examples})
+
+
+def is_tabled(view: View) -> bool:
+    """Whether `patterns` has an entry for all but a thousandth of the outputs, and so is best."""
+    both = np.hstack([view.a[:, :4000], view.b[:, :4000]])
+    if view.width > MOST_JOINED or any(len(np.unique(row)) > FEW_ATOMS for row in both):
+        return False
+    counts = np.unique(both, axis=1, return_counts=True)[1]
+    return len(counts) <= MOST_PATTERNS and bool(1000 * np.sum(counts == 1) <= counts.sum())
 
 
 def _every_value(view: View, row: int, otherwise: Floats) -> Floats:

@@ -14,6 +14,7 @@ from dpverify_audits.sampling.scores.stored import capped, heaviest
 
 GLANCE_CELLS = 150_000  # enough for quantiles
 MOMENT_CELLS = 600_000  # enough for covariances
+FEW_ATOMS = 16  # values of one feature, that each get a cell
 QUANTILES = np.array([0.004, 0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97, 0.996])
 
 
@@ -102,7 +103,7 @@ def _cuts(values: Floats, blur: float) -> tuple[Floats, Floats]:
     if len(ends) == 1:
         around = np.array([values[0] - blur, values[-1] + blur])
         return around, around
-    if len(ends) <= min(16, len(values) / 3):
+    if len(ends) <= min(FEW_ATOMS, len(values) / 3):
         middles = (values[ends[:-1]] + values[ends[:-1] + 1]) / 2
         return middles, middles
     heavy = heaviest(sizes, 6)

@@ -181,7 +181,6 @@ class _Calls:
         blocks.clear()
         # A network takes about a second to fit, which a quick batched audit would notice.
         is_quick = self.caller.function.takes_size and sample.size < 200_000
-        is_quick |= self.slowdown > 1 and sample.size < 4_000_000
         patient = final and seconds > 0.5 and not is_quick
         claim, level, pool = self.budget.claim, self.budget.level, self.budget.pool
         spread = HERE.map if pool.remote else pool.map
