@@ -14,6 +14,7 @@ import numba
 import numpy as np
 import pytest
 from numba.experimental import jitclass
+from numba.extending import overload
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import dpverify
@@ -217,9 +218,24 @@ def test_a_fixed_argument_that_can_be_written_keeps_to_one_thread():
     assert compiled_function(partial(count, scale=1.0), A).is_reentrant
 
 
-def test_code_that_does_not_compile_is_refused_with_the_cause():
-    with pytest.raises(dpverify.InputError, match=r"(?s)cannot compile .*Unknown attribute 'nope'"):
-        dpverify.audit(numba.njit(lambda data: data.nope), 0, 1, epsilon=1)
+def unsupported():
+    """Nothing in Numba foresees the error that its compiler meets here."""
+
+
+overload(unsupported)(lambda: {}["missing"])
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        (lambda data: data.nope, "Unknown attribute 'nope'"),
+        (lambda data: f"{data:.2f}", "f-strings|FORMAT"),
+        (lambda data: unsupported(), "missing"),
+    ],
+)
+def test_code_that_does_not_compile_is_refused_with_the_cause(code, cause):
+    with pytest.raises(dpverify.InputError, match=f"(?s)cannot compile .*({cause})"):
+        dpverify.audit(numba.njit(code), 0, 1, epsilon=1)
 
 
 def test_a_call_that_hangs_is_left_behind(monkeypatch):

@@ -21,7 +21,8 @@ _NOISE = re.compile(r"\x1b\[\d+m|Failed in nopython mode.*\n")
 
 def numba_cause(error: Exception) -> str:
     """What the compiler refused and where, without its account of its own steps."""
-    return _NOISE.sub("", str(error)).partition("\nDuring:")[0].strip()
+    said = str(error) if type(error).__module__.startswith("numba.") else f"it raised {error!r}"
+    return _NOISE.sub("", said).partition("\nDuring:")[0].strip()
 
 
 class Callee:
@@ -73,7 +74,7 @@ class Callee:
             kinds = tuple(map(numba.typeof, arguments))
             if kinds not in loop.overloads:
                 quietly(partial(loop.compile, kinds))
-        except (ValueError, TypeError, NotImplementedError, NumbaError) as error:
+        except Exception as error:  # Numba's own checks raise all kinds, on code that it lacks
             raise self.refusal(what, error) from None
         return loop.overloads[kinds].signature
 
