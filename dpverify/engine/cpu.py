@@ -20,7 +20,7 @@ from dpverify_kernels.driver import block_runner, noise_runner
 from dpverify_kernels.jit import aligned
 from dpverify_kernels.random import noise
 from dpverify_kernels.random.noise import NoiseSource, Sampler, random_source, tape_source
-from dpverify_kernels.sinks import TALLIES, Sink, SinkState, waiting_room
+from dpverify_kernels.sinks import TALLIES, Sink, SinkState, write_buffer
 
 TASK_CELLS = 1 << 22  # trials x rounds x dim in one task: some tens of milliseconds
 _BLOCK_CELLS = 1 << 22  # in any one of a block's arrays
@@ -165,8 +165,8 @@ class Engine:
     ) -> None:  # fmt: skip
         runner = self.runner(sink, randomness)
         rounds, epochs = len(sink_state.weights), self.learner.epochs
-        waiting = waiting_room(out.shape[2] * (sink in (sinks.plays, sinks.channel)), lanes)
-        sink_state = sink_state._replace(tally=aligned(TALLIES, lanes), waiting=waiting)
+        buffer = write_buffer(out.shape[2] * (sink in (sinks.plays, sinks.channel)), lanes)
+        sink_state = sink_state._replace(tally=aligned(TALLIES, lanes), buffer=buffer)
         block, store = new_block(self.calibration, lanes), new_store(self.calibration, lanes)
         state = (randomness.noise, randomness.coins, store, block, epochs, sink_state, losses)
         # One long block goes in spans, between which an interrupt is heard.

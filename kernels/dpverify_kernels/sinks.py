@@ -28,33 +28,35 @@ class SinkState(NamedTuple):
     weights: Floats  # (rounds, 3): its weight in the score, in its group, and the group it ends
     curves: Floats  # a lookup table for each group; the last row places the bins
     tally: Floats = _NOTHING  # (TALLIES, lanes); starts at zero
-    waiting: Floats = _NOTHING  # the latest rounds' rows; see `waiting_room`
+    buffer: Floats = _NOTHING  # the latest rounds' rows; see `write_buffer`
 
 
 Sink: TypeAlias = Callable[[int, Block, SinkState, Floats], None]
 
 
-def waiting_room(rows: int, lanes: int) -> Floats:
+def write_buffer(rows: int, lanes: int) -> Floats:
     """For a sink that keeps `rows` numbers a round. Memory takes a long run of a trial's cells
-    several times as quickly as short ones, so rounds wait until they make one."""
-    whole = math.lcm(rows, WIDTH) if 0 < rows < _RUN and lanes >= WIDTH else 0
-    cells = whole and whole * -(-_RUN // whole)
+    several times as quickly as short ones, so rounds are gathered until they make one."""
+    if not 0 < rows < _RUN or lanes < WIDTH:
+        return _NOTHING
+    whole = math.lcm(rows, WIDTH)  # cells that are whole rounds, and whole vectors
+    cells = whole * math.ceil(_RUN / whole)
     return aligned(cells, lanes + WIDTH, make=np.empty)  # or its rows would share cache sets
 
 
 @helper
 def _keep(values: Floats, t: int, sink_state: SinkState, out: Floats) -> None:
-    (trials, rounds, dim), waiting = out.shape, sink_state.waiting
-    if not len(waiting):
+    (trials, rounds, dim), buffer = out.shape, sink_state.buffer
+    if not len(buffer):
         transpose(values, trials, flat(out), t * dim, rounds * dim)
         return
-    earlier = t * dim % len(waiting)
+    earlier = t * dim % len(buffer)
     for i in range(dim):
-        row, kept = values[i], waiting[earlier + i]
+        row, kept = values[i], buffer[earlier + i]
         for lane in range(row.size):
             kept[lane] = row[lane]
-    if earlier + dim == len(waiting) or t + 1 == len(sink_state.weights):
-        transpose(waiting[: earlier + dim], trials, flat(out), t * dim - earlier, rounds * dim)
+    if earlier + dim == len(buffer) or t + 1 == len(sink_state.weights):
+        transpose(buffer[: earlier + dim], trials, flat(out), t * dim - earlier, rounds * dim)
 
 
 @kernel

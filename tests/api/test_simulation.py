@@ -47,7 +47,7 @@ def test_a_long_run_played_in_spans_equals_one_played_at_once(name, options, mon
 @pytest.mark.parametrize("dim", [2, 3, 8, 12, 63, 64, 67])
 @pytest.mark.parametrize(("rounds", "trials"), [(1, 8), (64, 9), (77, 75)])
 def test_every_play_is_stored_in_its_place(rounds, trials, dim, monkeypatch):
-    monkeypatch.setattr(cpu, "TASK_CELLS", 5 * trials * dim)  # spans end while rounds wait
+    monkeypatch.setattr(cpu, "TASK_CELLS", 5 * trials * dim)  # spans end with rounds in the buffer
     spec = spec_of("hedge", rounds=rounds, dim=dim)
     taped, losses = Taped(spec, lanes=trials), np.random.default_rng(0).random((rounds, dim))
     np.testing.assert_allclose(taped.compiled(losses), taped.expected(losses), atol=1e-12)

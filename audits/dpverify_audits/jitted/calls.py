@@ -74,7 +74,7 @@ class Callee:
             kinds = tuple(map(numba.typeof, arguments))
             if kinds not in loop.overloads:
                 quietly(partial(loop.compile, kinds))
-        except Exception as error:  # Numba's own checks raise all kinds, on code that it lacks
+        except Exception as error:  # on code that it does not support, Numba raises any kind
             raise self.refusal(what, error) from None
         return loop.overloads[kinds].signature
 
