@@ -52,7 +52,7 @@ def new_store(calibration: Calibration, lanes: int) -> Floats:
 
 def plain_state(rounds: int, stride: int = 1) -> SinkState:
     """The state for sinks that score nothing."""
-    return SinkState(stride, False, np.zeros(0), np.zeros((rounds, 0)), np.zeros((0, 0)))
+    return SinkState(stride, False, np.zeros(0), np.zeros((rounds, 0)))
 
 
 def draw_vectors(draw: Sampler, source: NoiseSource, count: int, width: int, lanes: int) -> Floats:
@@ -165,8 +165,9 @@ class Engine:
     ) -> None:  # fmt: skip
         runner = self.runner(sink, randomness)
         rounds, epochs = len(sink_state.weights), self.learner.epochs
-        buffer = write_buffer(out.shape[2] * (sink in (sinks.plays, sinks.channel)), lanes)
-        sink_state = sink_state._replace(tally=aligned(TALLIES, lanes), buffer=buffer)
+        sink_state = sink_state._replace(tally=aligned(TALLIES, lanes))
+        if sink in (sinks.plays, sinks.channel):
+            sink_state = sink_state._replace(buffer=write_buffer(out.shape[2], lanes))
         block, store = new_block(self.calibration, lanes), new_store(self.calibration, lanes)
         state = (randomness.noise, randomness.coins, store, block, epochs, sink_state, losses)
         # One long block goes in spans, between which an interrupt is heard.

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dpverify_kernels.block import Block, add_loss, fill
+from dpverify_kernels.block import Block, add_loss, copy, fill
 from dpverify_kernels.elementary import larger, log, smaller
 from dpverify_kernels.jit import Floats, aligned, flat, helper, kernel
 from dpverify_kernels.simd import WIDTH, transpose
@@ -26,7 +26,7 @@ class SinkState(NamedTuple):
     logarithmic: bool  # summarise the play's logarithms, not the play
     direction: Floats  # (dim,): a round's summary is <direction, play>
     weights: Floats  # (rounds, 3): its weight in the score, in its group, and the group it ends
-    curves: Floats  # a lookup table for each group; the last row places the bins
+    curves: Floats = _NOTHING  # a lookup table for each group; the last row places the bins
     tally: Floats = _NOTHING  # (TALLIES, lanes); starts at zero
     buffer: Floats = _NOTHING  # the latest rounds' rows; see `write_buffer`
 
@@ -52,9 +52,7 @@ def _keep(values: Floats, t: int, sink_state: SinkState, out: Floats) -> None:
         return
     earlier = t * dim % len(buffer)
     for i in range(dim):
-        row, kept = values[i], buffer[earlier + i]
-        for lane in range(row.size):
-            kept[lane] = row[lane]
+        copy(values[i], buffer[earlier + i][: values.shape[1]])
     if earlier + dim == len(buffer) or t + 1 == len(sink_state.weights):
         transpose(buffer[: earlier + dim], trials, flat(out), t * dim - earlier, rounds * dim)
 

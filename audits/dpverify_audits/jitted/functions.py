@@ -193,7 +193,6 @@ class JittedFunction(Function):
         buffers = _Buffers(1).arguments(1)
         return call_loop(loop, before, copier(original)(), original, after, *buffers)
 
-    @own_heap()
     def many(self, data: Any, rng: Any, runs: int, failed: Callable[[BaseException], Any]) -> Any:
         if runs == 1:
             try:
@@ -202,6 +201,12 @@ class JittedFunction(Function):
                 raise
             except Exception as error:
                 return [failed(error)]
+        with own_heap():
+            return self._looped(data, rng, runs, failed)
+
+    def _looped(
+        self, data: Any, rng: Any, runs: int, failed: Callable[[BaseException], Any]
+    ) -> Stacks:
         _, original, loop, kind = self._prepared(data)
         (before, after), fresh = self._around(original, rng, None), copier(original)
         is_restored = can_restore(numba.typeof(original))

@@ -112,7 +112,7 @@ def _varying(a: Features, b: Features) -> tuple[list[str], Floats, Floats]:
 
 
 def _drafts(plain: views.View, patient: bool, each: Map) -> list[Draft]:
-    view = (views.log_odds_view(plain) if plain.width > 1 else None) or plain
+    view = views.log_odds_view(plain) or plain
     drafts = [draft for family in each(list, _families(plain, view)) for draft in family]
     if patient and plain.width > 1 and view.runs >= 1000 and not families.is_tabled(plain):
         drafts += families.neural(view)  # on this thread, since it sets the filters of warnings

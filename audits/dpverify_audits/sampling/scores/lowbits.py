@@ -44,7 +44,8 @@ def low_bits(view: View) -> Iterator[Draft]:
 
 def _evidence(a: Ints, b: Ints) -> float:
     """How much the trailing zeros depend on the input, given the sign and the exponent."""
-    counts = np.array([np.bincount(side, minlength=2**14) for side in (a, b)]).reshape(2, -1, 4)
+    counts = np.array([np.bincount(side, minlength=steps.BIT_CODES) for side in (a, b)])
+    counts = counts.reshape(2, -1, 4)
     counts = counts[:, np.flatnonzero((counts @ np.ones(4, int)).min(axis=0))]
     by_side, by_ending = counts.sum(axis=2, keepdims=True), counts.sum(axis=0)
     expected = by_side * by_ending / by_side.sum(axis=0)

@@ -13,7 +13,7 @@ import numpy as np
 from dpverify_audits.arrays import Floats, Search
 
 Step: TypeAlias = dict[str, Any]
-_BIT_CODES = 1 << 14  # that `bits` can give
+BIT_CODES = 1 << 14  # that `bits` can give
 
 
 def _upright(numbers: Any) -> Floats:
@@ -95,8 +95,8 @@ def pattern(x: Any) -> Any:
 
 def lookup(x: Any, keys: Any, values: Any, search: Search = np.searchsorted) -> Any:
     """The value stored for each key, or 0."""
-    if x.dtype == np.int64 and x.size > _BIT_CODES and 0 <= x.min() <= x.max() < _BIT_CODES:
-        return lookup(np.arange(float(_BIT_CODES)), keys, values, search).take(x)
+    if x.dtype == np.int64 and x.size > BIT_CODES and 0 <= x.min() <= x.max() < BIT_CODES:
+        return lookup(np.arange(float(BIT_CODES)), keys, values, search).take(x)
     place = np.minimum(search(keys, x), len(keys) - 1)
     return np.where(np.take(keys, place) == x, np.take(values, place), 0.0)
 
